@@ -1,0 +1,1 @@
+"""Proving an image with the checks that it carries."""

@@ -1,0 +1,53 @@
+"""The command line: the only part of envkit that prints or exits.
+
+A command is the function or Typer app `command` in the module of its name, imported only when it is used.
+"""
+
+import sys
+
+from envkit import __version__
+
+COMMANDS = {
+    "list": "List the shipped stacks.",
+    "init": "Write a new definition, from scratch or from an existing project.",
+    "lock": "Resolve a definition into a hashed lock.",
+    "build": "Build images from a stack's lock.",
+    "render": "Write a Dockerfile, an Apptainer definition and a Nix flake.",
+    "run": "Run a command inside an image.",
+    "shell": "Start a shell inside an image.",
+    "check": "Run an image's import and GPU checks.",
+    "audit": "Find libraries that will not load, without running them.",
+    "doctor": "Say whether this machine can run a stack.",
+    "explain": "Name the cause of a failure in a log.",
+    "diff": "Compare two locks.",
+    "push": "Send an image to a registry.",
+    "pull": "Fetch an image from a registry.",
+    "bundle": "Pack all that a build needs into one file.",
+    "export": "Write a pylock, requirements, an SBOM or the compiled wheels.",
+    "env": "Make an ordinary virtual environment from a stack.",
+    "job": "Write or submit a Slurm or PBS job.",
+    "cache": "Show, prune or verify the cache.",
+    "schema": "Print the JSON Schema of definitions.",
+    "completion": "Print a shell completion script.",
+}
+
+
+def usage() -> str:
+    rows = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "Usage: envkit COMMAND [ARGS]...\n\nLocked, reproducible CUDA images for LLM training.\n\n"
+        f"Commands:\n{rows}\n\nOptions:\n  --version   Print the version.\n"
+        "  --help      Print this, or after a command, its options.\n\n"
+        "Set ENVKIT_DEBUG=1 to see each process that envkit starts."
+    )
+
+
+def main() -> None:
+    # The first word is matched by hand, so that --help imports nothing.
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help", "--version"):
+        print(f"envkit {__version__}" if name == "--version" else usage())
+        return
+    from envkit.cli.dispatch import dispatch
+
+    sys.exit(dispatch(name, arguments))

@@ -1,0 +1,80 @@
+"""Results go to standard output; progress and warnings to standard error."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated
+
+import typer
+
+from envkit import progress
+from envkit.process import redact
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+StackArgument = Annotated[
+    str, typer.Argument(metavar="STACK", help="A shipped name, or the path of a definition or a lock.")
+]
+ImageArgument = Annotated[str, typer.Argument(metavar="IMAGE", help="A stack, or the path of a built image.")]
+PlatformOption = Annotated[str | None, typer.Option("--platform", metavar="CPU", help="x86_64 or aarch64.")]
+
+_ERASE_LINE = "\r\x1b[K"
+
+
+def emit(result: object) -> None:
+    print(json.dumps(result, indent=2, default=str))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "warning: " if record.levelno >= logging.WARNING else ""
+        sys.stderr.write(f"{_ERASE_LINE * sys.stderr.isatty()}{label}{redact(record.getMessage())}\n")
+
+
+def _status() -> str:
+    def describe(step: progress.Step) -> str:
+        share = f" {step.done / step.total:.0%}" if step.total else ""
+        return f"{step.title}{share} ({progress.duration(time.monotonic() - step.started)})"
+
+    return " | ".join(map(describe, list(progress.active)))
+
+
+def _watch(finished: threading.Event) -> None:
+    """A terminal gets one live line. A log gets a line a minute, so that a long compile shows life."""
+    live, shown = sys.stderr.isatty(), ""
+    while not finished.wait(0.2 if live else 60):
+        status = _status()
+        if live and (status or shown):
+            sys.stderr.write(_ERASE_LINE + status[: (os.get_terminal_size(2).columns or 80) - 1])
+            sys.stderr.flush()
+        elif status:
+            sys.stderr.write(status + "\n")
+        shown = status
+    if live and shown:
+        sys.stderr.write(_ERASE_LINE)
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[None]:
+    logger, handler, finished = logging.getLogger("envkit"), _Lines(), threading.Event()
+    logger.setLevel(logging.DEBUG if os.environ.get("ENVKIT_DEBUG") else logging.INFO)
+    logger.addHandler(handler)
+    watcher = threading.Thread(target=_watch, args=(finished,), daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        watcher.join()
+        logger.removeHandler(handler)

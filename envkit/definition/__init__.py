@@ -1,0 +1,1 @@
+"""What users write: stack definitions and package recipes."""

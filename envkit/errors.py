@@ -1,0 +1,40 @@
+"""Every failure that a user is meant to see, with its exit status."""
+
+
+class EnvkitError(Exception):
+    """Says what happened; `remedy` says what to do next; `cause` is a name from the catalogue."""
+
+    exit_status = 1
+    default_cause = "failed"
+
+    def __init__(self, message: str, *, remedy: str = "", cause: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+        self.cause = cause or self.default_cause
+
+
+class InputError(EnvkitError):
+    """Bad input, or a stack that cannot work."""
+
+    exit_status = 2
+    default_cause = "bad-input"
+
+
+class BuildError(EnvkitError):
+    """A compile, an assembly or an engine failed."""
+
+    default_cause = "build-failed"
+
+
+class FetchError(EnvkitError):
+    """A server could not be reached, refused, or sent the wrong bytes."""
+
+    default_cause = "download-failed"
+
+
+class NoGpuError(EnvkitError):
+    """GPU checks could not run."""
+
+    exit_status = 3
+    default_cause = "gpu-not-passed-to-container"

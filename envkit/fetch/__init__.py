@@ -1,0 +1,1 @@
+"""From names in a lock to verified files in the cache."""

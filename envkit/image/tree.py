@@ -1,0 +1,68 @@
+"""A tree: one package's files, unpacked once, listed and hashed. An image is a sequence of trees."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from envkit.files import sha256_file
+from envkit.inside.layout import EPOCH
+
+
+class Entry(NamedTuple):
+    path: str
+    """In the image, with no leading slash. Every parent folder has an entry too."""
+    kind: Literal["dir", "file", "link"]
+    mode: int
+    size: int
+    content: str
+    """A file's sha256, or a link's target."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Its entries are owned by root and dated `EPOCH`. Where trees hold one path, the last one wins."""
+
+    name: str
+    layer: str
+    """Neighbouring trees with the same `layer` share an OCI layer."""
+    folder: Path
+
+    @property
+    def key(self) -> str:
+        """Equal keys mean equal content."""
+        return self.folder.name
+
+    @property
+    def root(self) -> Path:
+        return self.folder / "root"
+
+    def entries(self) -> list[Entry]:
+        """Sorted by path, so that a folder comes before what it holds."""
+        return [Entry(*row) for row in json.loads((self.folder / "entries.json").read_bytes())]
+
+
+def seal(folder: Path) -> None:
+    """Gives `folder/root` modes and times that no umask or clock decides, and lists it."""
+    (folder / "entries.json").write_text(json.dumps(sorted(_normalised(str(folder / "root"), ""))))
+
+
+def _normalised(root: str, prefix: str) -> Iterator[Entry]:
+    with os.scandir(os.path.join(root, prefix)) as children:
+        for child in children:
+            path, status = prefix + child.name, child.stat(follow_symlinks=False)
+            if child.is_symlink():
+                yield Entry(path, "link", 0o777, 0, os.readlink(child.path))
+            elif child.is_dir():
+                mode = 0o1777 if status.st_mode & stat.S_ISVTX else 0o755
+                os.chmod(child.path, mode)
+                yield Entry(path, "dir", mode, 0, "")
+                yield from _normalised(root, path + "/")
+            elif child.is_file():
+                mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
+                os.chmod(child.path, mode)
+                os.utime(child.path, (EPOCH, EPOCH))
+                yield Entry(path, "file", mode, status.st_size, sha256_file(Path(child.path)))

@@ -1,0 +1,28 @@
+"""Where things are in an image. Paths here are paths in the image, never on the host."""
+
+EPOCH = 1
+"""The time of every file. Bytecode records it too, and it is the time that the Nix store gives files."""
+
+PYTHON_PREFIX = "/opt/python"
+VENV = "/opt/venv"
+PYTHON = f"{VENV}/bin/python"
+CUDA_HOME = "/usr/local/cuda"
+"""Links to the toolkit and to the headers and libraries of NVIDIA's wheels."""
+TOOLKIT = "/opt/cuda"
+DRIVER_LIBRARIES = "/usr/local/nvidia/lib64"
+"""Empty in the image and on its LD_LIBRARY_PATH, for the host's driver."""
+DRIVER_PROGRAMS = "/usr/local/nvidia/bin"
+
+ENVKIT = "/opt/envkit"
+"""Holds the package `inside`, the files below, and `files/` with the checks."""
+IMAGE_INFO = f"{ENVKIT}/image.json"
+IMAGE_LOCK = f"{ENVKIT}/stack.lock"
+
+HOST_PYTHON_PREFIX = "/opt/host-python"
+"""In a build sandbox: a Python for the CPU that builds."""
+EMULATOR = "/opt/emulator"
+"""Where the other CPU's programs run: holds `qemu` and `busybox` for this CPU."""
+
+
+def site_packages(python: str) -> str:
+    return f"{VENV}/lib/python{'.'.join(python.split('.')[:2])}/site-packages"

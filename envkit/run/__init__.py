@@ -1,0 +1,1 @@
+"""Starting a command inside a root file system or an image."""

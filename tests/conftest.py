@@ -1,0 +1,38 @@
+"""Fixtures for all tests. Servers and engines that the tests start are in `tests/support/`."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+import pytest
+from hypothesis import settings
+
+from envkit.cache import Cache
+from envkit.config import Config
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_user(tmp_path_factory):
+    """Tests keep their downloads between runs, in a cache of their own, and read no user's config."""
+    config = tmp_path_factory.mktemp("config") / "config.toml"
+    config.touch()
+    kept = os.environ.get("ENVKIT_TEST_CACHE_DIR") or platformdirs.user_cache_path("envkit-tests")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ENVKIT_CONFIG", str(config))
+        patch.setenv("ENVKIT_CACHE_DIR", str(kept))
+        yield
+
+
+@pytest.fixture(scope="session")
+def warm_cache(_apart_from_the_user):
+    """The cache that `envkit` commands use in tests."""
+    return Cache(Config(cache_dir=Path(os.environ["ENVKIT_CACHE_DIR"])))
+
+
+@pytest.fixture
+def cache(tmp_path):
+    """An empty cache."""
+    return Cache(Config(cache_dir=tmp_path / "cache"))
