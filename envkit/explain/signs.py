@@ -1,0 +1,61 @@
+"""How causes look in logs: the data in `data/signs/`, whose `contexts.toml` describes the notation."""
+
+import functools
+import re
+import tomllib
+from dataclasses import dataclass
+
+from envkit import shipped
+from envkit.explain.text import Block, blur, squeeze
+from envkit.model import Model
+
+GAP = b".{0,240}?"
+
+
+class Sign(Model):
+    match: tuple[str, ...]
+    causes: dict[str, int]
+    given: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()
+
+
+class Signs(Model):
+    terms: dict[str, str]
+    contexts: dict[str, tuple[str, ...]]
+    sign: tuple[Sign, ...]
+
+
+@functools.cache
+def signs() -> Signs:
+    files = [tomllib.loads(path.read_text()) for path in sorted((shipped.DATA / "signs").glob("*.toml"))]
+    merged = {key: value for file in files for key, value in file.items()}
+    return Signs.model_validate(merged | {"sign": [sign for file in files for sign in file.get("sign", ())]})
+
+
+@dataclass
+class Phrase:
+    source: bytes
+    cues: list[bytes]
+    """Its literal parts, blurred, longest first. A block that lacks one cannot match."""
+
+    @functools.cached_property
+    def pattern(self) -> re.Pattern[bytes]:
+        return re.compile(self.source)
+
+    def search(self, block: Block) -> re.Match[bytes] | None:
+        return self.pattern.search(block.squeezed) if all(map(block.mentions, self.cues)) else None
+
+
+@functools.cache
+def phrase(text: str) -> Phrase:
+    source, cues = b"", []
+    for part in re.split(r"(`[^`]*`| \.\.\. )", text):
+        if part == " ... ":
+            source += GAP
+        elif part.startswith("`"):
+            expression = re.sub(r"<([A-Z_]+)>", lambda name: f"(?:{signs().terms[name[1]]})", part[1:-1])
+            source += b"(?:%s)" % "".join(expression.split()).encode()
+        elif literal := squeeze(part.encode()):
+            source += re.escape(literal)
+            cues.append(blur(literal))
+    return Phrase(source, sorted(cues, key=len, reverse=True))

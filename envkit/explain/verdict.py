@@ -1,0 +1,93 @@
+"""From the signs in a log to its likeliest causes."""
+
+import gzip
+import io
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from envkit.causes import catalogue
+from envkit.errors import InputError
+from envkit.explain.signs import phrase, signs
+from envkit.explain.text import blocks
+
+CONVINCING = 50
+"""A cause with a lower score is named only as an alternative to one that reaches this."""
+MAX_CAUSES = 3
+MAX_LINES = 6
+
+Quote = dict[int, str]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    cause: str
+    reason: str
+    remedy: str
+    lines: tuple[str, ...]
+    """The lines of the log that show it, without colours or credentials, and shortened if long."""
+    line_numbers: tuple[int, ...]
+
+
+def explain_log(path: Path | str) -> list[Explanation]:
+    """At most three causes, likeliest first; none if the log shows no known one. Reads `.gz` too."""
+    try:
+        with gzip.open(path) if str(path).lower().endswith(".gz") else open(path, "rb") as stream:
+            return explain_stream(cast(IO[bytes], stream))
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.",
+            remedy="Give the path of a log, or - for standard input.",
+        ) from None
+
+
+def explain_text(text: str) -> list[Explanation]:
+    return explain_stream(io.BytesIO(text.encode(errors="replace")))
+
+
+def explain_stream(stream: IO[bytes]) -> list[Explanation]:
+    return _rank(*_scan(stream))
+
+
+def _scan(stream: IO[bytes]) -> tuple[dict[int, Quote], set[str]]:
+    """Where each sign (by its index) first shows, and which contexts the log has."""
+    known = signs()
+    seen: dict[int, Quote] = {}
+    contexts: set[str] = set()
+    for block in blocks(stream):
+        for name in known.contexts.keys() - contexts:
+            if any(phrase(text).search(block) for text in known.contexts[name]):
+                contexts.add(name)
+        for index, sign in enumerate(known.sign):
+            if index not in seen:
+                matches = (phrase(text).search(block) for text in sign.match)
+                if found := next(filter(None, matches), None):
+                    seen[index] = block.quote(*found.span())
+    return seen, contexts
+
+
+def _rank(seen: dict[int, Quote], contexts: set[str]) -> list[Explanation]:
+    evidence: dict[str, list[tuple[int, Quote]]] = defaultdict(list)
+    for index, quote in seen.items():
+        sign = signs().sign[index]
+        if contexts.issuperset(sign.given) and contexts.isdisjoint(sign.unless):
+            for cause, score in sign.causes.items():
+                evidence[cause].append((score, quote))
+    for found in evidence.values():
+        found.sort(key=lambda item: -item[0])
+    # Between equal scores the earlier line wins, since a failure comes before its consequences.
+    order = sorted(evidence, key=lambda cause: (-evidence[cause][0][0], min(evidence[cause][0][1])))
+    if not order or evidence[order[0]][0][0] < CONVINCING:
+        return []
+    return [_explanation(cause, [quote for _, quote in evidence[cause]]) for cause in order[:MAX_CAUSES]]
+
+
+def _explanation(cause: str, quotes: list[Quote]) -> Explanation:
+    lines: Quote = {}
+    for quote in quotes:
+        lines |= {number: line for number, line in quote.items() if number not in lines}
+    numbers = tuple(sorted(list(lines)[:MAX_LINES]))
+    entry = catalogue()[cause]
+    return Explanation(cause, entry.reason, entry.remedy, tuple(lines[n] for n in numbers), numbers)
