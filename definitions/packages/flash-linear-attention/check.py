@@ -4,6 +4,9 @@ def gpu_gated_linear_attention():
 
     # fla turns any failure of this call into a warning and falls back to the CPU. Here it shows its cause.
     triton.runtime.driver.active.get_current_target()
+    # Tuning compiles hundreds of variants, for minutes. One of each kernel proves as much.
+    autotune = triton.autotune
+    triton.autotune = lambda configs, *others, **options: autotune(configs[:1], *others, **options)
 
     from fla.ops.gla import chunk_gla
     from fla.ops.gla.naive import naive_recurrent_gla

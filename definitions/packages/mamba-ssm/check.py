@@ -16,6 +16,12 @@ def gpu_selective_scan():
 def gpu_chunk_scan():
     """Mamba-2's kernels, which Triton compiles at run time."""
     import torch
+    import triton
+
+    # Tuning compiles every variant, for minutes. The last of each kernel proves as much.
+    autotune = triton.autotune
+    triton.autotune = lambda configs, *others, **options: autotune(configs[-1:], *others, **options)
+
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 
     def recurrence(x, step, a, b, c):
