@@ -17,6 +17,7 @@ class Sandbox:
     """A command in a read-only root, as the calling user, with /proc and /dev and otherwise only `binds`."""
 
     root: Path
+    """A folder, which is never written to. Apptainer also takes a SIF."""
     command: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
     """The whole environment."""
@@ -25,6 +26,7 @@ class Sandbox:
     isolated: bool = True
     """No network, no devices and no sight of other processes, as a compile needs."""
     gpu: bool = False
+    """Pass the GPUs' and InfiniBand's device files, where the runner would hide them."""
 
 
 class Runner(Protocol):

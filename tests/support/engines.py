@@ -55,7 +55,7 @@ def _limits():
     """Engines ask for higher limits than a process without CAP_SYS_RESOURCE may set."""
     for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
         hard = resource.getrlimit(kind)[1]
-        value = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        value = 16384 if hard == resource.RLIM_INFINITY else min(hard, 16384)
         yield f"{name}={value}:{value}"
 
 

@@ -1,0 +1,77 @@
+"""How the user wants a command to run, and the spelling of that on the command line."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from envkit.config import RunnerName
+from envkit.errors import InputError
+from envkit.run.sandbox import Bind
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    runner: RunnerName | None = None
+    platform: str | None = None
+    binds: tuple[Bind, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    """These win over the host's variables and the image's."""
+    editable: tuple[Path, ...] = ()
+    """Checkouts that come ahead of the image's packages."""
+    pwd: str | None = None
+
+
+def parse_binds(texts: Iterable[str], *, must_exist: bool = True) -> tuple[Bind, ...]:
+    """Apptainer's `SOURCE[:TARGET[:ro|rw]]`, several to a text with commas between."""
+    binds = []
+    for text in (part for joined in texts for part in joined.split(",")):
+        source, target, mode, *extra = [*text.split(":"), "", ""]
+        if not source or any(extra) or mode.lower() not in ("", "ro", "rw"):
+            raise InputError(f"Cannot read the bind '{text}'.", remedy="Write SOURCE[:TARGET[:ro]].")
+        host = Path(os.path.abspath(os.path.expanduser(source)))
+        inside = "/" + os.path.normpath(target or host).lstrip("/")
+        if inside == "/" or (target and not target.startswith("/")):
+            raise InputError(f"The target of the bind '{text}' must be an absolute path other than /.")
+        if must_exist and not host.exists():
+            raise InputError(f"Cannot bind {host}: there is no such file or folder.")
+        binds.append(Bind(host, inside, writable=mode.lower() != "ro"))
+    return tuple(binds)
+
+
+def parse_variables(texts: Iterable[str]) -> dict[str, str]:
+    """`A=1`, or Apptainer's `A=1,B=2`. In any other text a comma is part of the value."""
+    found = {}
+    for text in texts:
+        several = re.fullmatch(rf"{_NAME}=[^,=]*(,{_NAME}=[^,=]*)+", text)
+        for pair in text.split(",") if several else [text]:
+            name, equals, value = pair.partition("=")
+            if not equals or not re.fullmatch(_NAME, name):
+                raise InputError(f"Cannot read the variable '{name}'.", remedy="Write --env NAME=VALUE.")
+            found[name] = value
+    return found
+
+
+def parse_editable(text: str | Path) -> Path:
+    checkout = Path(text).expanduser().resolve()
+    if not checkout.is_dir():
+        raise InputError(f"--editable {text}: there is no such folder.")
+    if ":" in str(checkout):
+        raise InputError(f"--editable {text}: Python's path cannot hold a folder with ':' in its name.")
+    return checkout
+
+
+def import_folder(checkout: Path) -> Path:
+    """The checkout, or its `src` if the packages are there."""
+    source = checkout / "src"
+    holds_packages = not (source / "__init__.py").exists() and any(source.rglob("*.py"))
+    return source if holds_packages and not any(_own_packages(checkout)) else checkout
+
+
+def _own_packages(checkout: Path) -> Iterable[Path]:
+    """A flat project may keep its C++ sources and their scripts in `src`."""
+    name = re.sub(r"[-.]", "_", checkout.name).lower()
+    return (path for path in checkout.glob("*/__init__.py") if path.parent.name.lower() == name)

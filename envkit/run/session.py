@@ -1,0 +1,81 @@
+"""Running a command in an image, with as much of the host in sight as Apptainer would give it."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from envkit.cache import Cache
+from envkit.errors import InputError
+from envkit.image.info import ImageInfo
+from envkit.inside import layout
+from envkit.run import host
+from envkit.run.driver import find_driver, load_kernel_module
+from envkit.run.options import RunOptions, import_folder
+from envkit.run.prepare import Prepared, prepare
+from envkit.run.sandbox import Bind, Sandbox
+from envkit.run.skeleton import parents_first, resolve
+
+log = logging.getLogger(__name__)
+
+
+def run_in_image(reference: str, command: Sequence[str], cache: Cache, options: RunOptions) -> int:
+    """Returns the command's exit status. It has this process's standard streams."""
+    with cache.in_use():
+        image = prepare(reference, cache, options)
+        if not image.emulator:
+            _warn(image.info)
+        return run_prepared(image, command, cache, options)
+
+
+def run_prepared(image: Prepared, command: Sequence[str], cache: Cache, options: RunOptions) -> int:
+    here = host.working_folder()
+    cwd = os.path.normpath(os.path.join(here, options.pwd or "."))
+    env = {**host.variables(os.environ), **image.info.env, "SHELL": "/bin/bash", "PWD": cwd}
+    env.setdefault("HOME", os.path.expanduser("~"))
+    if options.editable:
+        env["ENVKIT_EDITABLE"] = ":".join(str(import_folder(checkout)) for checkout in options.editable)
+    env |= options.env
+    binds = [*host.usual_binds(os.environ, here), *editable_binds(options.editable)]
+    with cache.scratch("host") as scratch:
+        if image.runner.name != "apptainer":
+            binds += host.identity_binds(image.root, env["HOME"], scratch)
+        if image.emulator:
+            binds.append(image.emulator)
+        elif driver := find_driver():
+            load_kernel_module()
+            binds += host.driver_binds(driver, scratch)
+            if layout.DRIVER_LIBRARIES not in (path := env.get("LD_LIBRARY_PATH", "")).split(":"):
+                env["LD_LIBRARY_PATH"] = f"{path}:{layout.DRIVER_LIBRARIES}".lstrip(":")
+        binds += options.binds
+        if options.pwd and not _is_folder(cwd, image.root, binds):
+            raise InputError(
+                f"--pwd: there is no folder {cwd} in the container.", remedy="Add it with --bind."
+            )
+        sandbox = Sandbox(image.root, tuple(command), env, tuple(binds), cwd, False, not image.emulator)
+        return image.runner.run(sandbox)
+
+
+def editable_binds(checkouts: Sequence[Path]) -> list[Bind]:
+    for checkout in filter(host.hides_the_image, checkouts):
+        raise InputError(
+            f"--editable {checkout} would hide the image's own files.", remedy="Move the checkout."
+        )
+    return [Bind(checkout, str(checkout), writable=True) for checkout in checkouts]
+
+
+def _is_folder(inside: str, root: Path, binds: Sequence[Bind]) -> bool:
+    path = Path(inside)
+    for bind in reversed(parents_first([*binds, *(Bind(Path(it), it) for it in ("/dev", "/proc", "/sys"))])):
+        if path.is_relative_to(bind.inside):
+            return (bind.host / path.relative_to(bind.inside)).is_dir()
+    if root.is_file() or any(Path(bind.inside).is_relative_to(path) for bind in binds):
+        return True  # Only Apptainer sees into a SIF, and it says so itself.
+    return (root / resolve(root, inside).relative_to("/")).is_dir()
+
+
+def _warn(info: ImageInfo) -> None:
+    from envkit.doctor import quick_findings
+
+    for finding in quick_findings(info):
+        log.warning("[%s] %s", finding.cause, finding.message)
