@@ -1,0 +1,68 @@
+"""`envkit doctor`."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from envkit.cli.terminal import JsonFlag, emit
+from envkit.config import load_config
+from envkit.doctor.finding import has_error
+from envkit.doctor.report import Report, diagnose
+from envkit.files import human_size
+
+
+def command(
+    stack: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[STACK]", help="A shipped name, or the path of a definition, a lock or an image."
+        ),
+    ] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Say whether this machine can run a stack. Exits with 1 if a finding is an error."""
+    report = diagnose(stack, load_config())
+    failed = has_error(report.findings)
+    if json:
+        findings = [dataclasses.asdict(found) | {"remedy": found.remedy} for found in report.findings]
+        emit(dataclasses.asdict(report) | {"findings": findings})
+    else:
+        for title, text in _rows(report):
+            print(f"{title:<17}{text}")
+        for found in report.findings:
+            print(f"\n{found.severity} [{found.cause}]: {found.message}\n  hint: {found.remedy}")
+        if stack:
+            print(f"\nThis machine {'cannot' if failed else 'can'} run {stack} on a GPU.")
+    raise typer.Exit(int(failed))
+
+
+def _rows(report: Report) -> Iterator[tuple[str, str]]:
+    host, nvidia = report.host, report.host.nvidia
+    yield "CPU", f"{host.cpu}, {host.cores} cores, {human_size(host.free_memory)} of memory free"
+    yield "System", f"Linux {host.kernel}, glibc {host.glibc}, {host.page_size >> 10} KiB pages"
+    for gpu, count in Counter(nvidia.gpus).items():
+        details = (
+            gpu.name,
+            gpu.capability and f"sm_{gpu.number}",
+            gpu.memory and f"{gpu.memory / 2**30:.0f} GiB",
+        )
+        yield "GPU", f"{count} x {', '.join(str(detail) for detail in details if detail)}"
+    driver = (
+        nvidia.version,
+        nvidia.cuda and f"for CUDA {nvidia.cuda}",
+        f"forward compatibility on module {nvidia.kernel_module}" * host.forward_compatibility,
+        str(nvidia.library or ""),
+    )
+    yield "Driver", ", ".join(filter(None, driver)) or "none"
+    yield "User namespaces", "yes" if host.user_namespaces else "no"
+    yield "Engines", ", ".join(f"{name} {version}" for name, version in host.engines.items()) or "none"
+    for key, title in (("cache", "Cache"), ("jit", "Kernel caches"), ("apptainer", "Apptainer's tmp")):
+        space = host.space[key]
+        yield title, f"{space.path} ({space.file_system or 'unknown'}), {human_size(space.free)} free"
+    for feature, values in report.variants["nvidia"].items():
+        shown = values if len(values) <= 4 else [values[0], "...", values[-1]]
+        yield "Wheel variants", f"nvidia :: {feature} :: {', '.join(shown)}"
+    yield "Stacks that fit", ", ".join(report.stacks) or "none"
