@@ -1,0 +1,89 @@
+"""From an assembled image to an OCI layout, a SIF or a squashfs: whole or not at all, and always the same."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from envkit import progress
+from envkit.cache import Cache
+from envkit.errors import BuildError, InputError
+from envkit.files import human_size, replacing, sha256_json
+from envkit.image import oci, sif, stamps
+from envkit.image.apptainer import Launch
+from envkit.image.info import Assembled
+from envkit.image.layout import is_layout
+from envkit.image.squashfs import blocks, pieces
+from envkit.image.squashfs.write import squashfs_of
+from envkit.image.streams import counted, write_hashed
+from envkit.image.tree import Tree
+
+log = logging.getLogger(__name__)
+
+Format = Literal["oci", "sif", "squashfs"]
+FORMATS: tuple[Format, ...] = ("oci", "sif", "squashfs")
+REVISION = 1
+"""Raised whenever the same trees come to be packed into other bytes."""
+
+
+def prepare(tree: Tree, format: Format, cache: Cache) -> None:
+    """Compresses one tree ahead of `pack`. OCI compresses whole layers, so it needs `prepare_layer`."""
+    if format != "oci":
+        pieces.piece_of(tree, cache)
+
+
+def prepare_layer(trees: Sequence[Tree], cache: Cache) -> None:
+    """Compresses all the trees of one OCI layer ahead of `pack`."""
+    oci.layer_of(trees, cache)
+
+
+def check_destination(format: Format, path: Path) -> None:
+    """Refuses a path where packing would destroy something other than an earlier image."""
+    if format == "oci" and path.is_dir():
+        own = {"oci-layout", "index.json", "blobs"} if is_layout(path) else set()
+        fault = "a folder that is not just an OCI layout" if {it.name for it in path.iterdir()} - own else ""
+    elif format == "oci":
+        fault = "a file, and an OCI layout is a folder" if path.exists() else ""
+    else:
+        fault = "not a regular file" if path.exists() and not path.is_file() else ""
+    if fault:
+        raise InputError(
+            f"Will not replace {path}: it is {fault}.", remedy="Move it, or choose another --out."
+        )
+
+
+def pack(image: Assembled, format: Format, path: Path, cache: Cache) -> str:
+    """Writes the image at `path`. Returns the digest of the OCI manifest, or of the file."""
+    path = path.resolve()
+    check_destination(format, path)
+    trees = [(tree.key, tree.layer) for tree in image.trees]
+    inputs = sha256_json([REVISION, format, oci.SETTINGS, blocks.SETTINGS, image.info.plain(), trees])
+    with cache.lock("output", sha256_json(str(path))):
+        if (stamp := stamps.recall(path, cache)) and stamp.inputs == inputs:
+            return stamp.digest
+        with replacing(path) as staged:
+            if format == "oci":
+                digest = oci.write_layout(image, staged, cache)
+            else:
+                digest = _write_file(image, format, staged, cache)
+        stamps.remember(path, stamps.Stamp(digest, inputs), cache)
+    return digest
+
+
+def _write_file(image: Assembled, format: Format, path: Path, cache: Cache) -> str:
+    launch = Launch(image.info.env, image.info.labels)
+    for _ in range(len(image.trees) + 1):
+        try:
+            size, chunks = squashfs_of(image.trees, launch, cache)
+            head = sif.header(image.info.platform, launch, size) if format == "sif" else b""
+            with progress.step(f"Writing the {format} image", size) as step:
+                digest = write_hashed(itertools.chain([head], counted(chunks, step)), path)
+                step.summary = f"Wrote the {format} image ({human_size(size)})"
+            return digest
+        except pieces.DamagedPiece as damaged:
+            log.warning("The cache entry %s was damaged, and is made again.", damaged)
+    raise BuildError(
+        f"Files in {cache.root} keep changing after they are written.",
+        remedy="Check that disk, or point ENVKIT_CACHE_DIR at another.",
+    )
