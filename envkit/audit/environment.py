@@ -11,7 +11,7 @@ from envkit.audit.inventory import Binary, Inventory
 from envkit.audit.loader import Loader
 from envkit.audit.policy import policy
 from envkit.audit.subject import Subject
-from envkit.audit.torch_build import read_torch_build
+from envkit.audit.torch_build import VERSION_FILE, torch_cuda
 
 _HOME = re.compile(r"/(root|home)/")
 _RUNTIME_MAJORS = range(10, 16)
@@ -77,14 +77,14 @@ def _cuda_runtimes(inventory: Inventory, loader: Loader) -> Iterator[Finding]:
 
 
 def _torch(subject: Subject, site: str) -> Iterator[Finding]:
-    path = f"{site}/torch/version.py"
-    if not (build := read_torch_build(subject.read(path))):
+    path = f"{site}/{VERSION_FILE}"
+    if (cuda := torch_cuda(subject.read(path))) is None:
         return
-    if not build.cuda:
+    if not cuda:
         severity: Severity = "error" if subject.gpus else "warning"
         yield Finding("cpu-only-torch-on-aarch64", severity, path, "This torch is a CPU build.")
-    elif subject.cuda and build.cuda.partition(".")[0] != subject.cuda.partition(".")[0]:
-        message = f"This torch is built for CUDA {build.cuda}, and the image for {subject.cuda}."
+    elif subject.cuda and cuda.partition(".")[0] != subject.cuda.partition(".")[0]:
+        message = f"This torch is built for CUDA {cuda}, and the image for {subject.cuda}."
         yield Finding("nvcc-torch-cuda-mismatch", "error", path, message)
 
 
