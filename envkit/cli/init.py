@@ -1,0 +1,80 @@
+"""envkit init"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from envkit.cli.terminal import JsonFlag, emit
+
+
+def command(
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", help="The definition to write, such as mystack.toml.")
+    ],
+    origin: Annotated[
+        Path | None,
+        typer.Option(
+            "--from",
+            metavar="FILE",
+            help="A pyproject.toml, uv.lock, pylock.toml, requirements.txt, environment.yml or venv.",
+        ),
+    ] = None,
+    extras: Annotated[
+        list[str] | None, typer.Option("--extra", metavar="NAME", help="Include this extra.")
+    ] = None,
+    all_extras: Annotated[bool, typer.Option("--all-extras", help="Include every extra.")] = False,
+    groups: Annotated[
+        list[str] | None, typer.Option("--group", metavar="NAME", help="Include this dependency group.")
+    ] = None,
+    with_project: Annotated[
+        bool, typer.Option("--with-project", help="Build the project itself into the image.")
+    ] = False,
+    python: Annotated[str | None, typer.Option("--python", metavar="VERSION", help="Such as 3.12.")] = None,
+    cuda: Annotated[str | None, typer.Option("--cuda", metavar="VERSION", help="Such as 13.0.")] = None,
+    platforms: Annotated[
+        list[str] | None,
+        typer.Option("--platform", metavar="CPU", help="x86_64 or aarch64. Repeat for both."),
+    ] = None,
+    gpus: Annotated[
+        list[str] | None, typer.Option("--gpu", metavar="GPU", help="Such as h100 or sm_80. Repeat for more.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace PATH if it exists.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a new definition, from scratch or from an existing project."""
+    from envkit.config import load_config
+    from envkit.intake.init import init
+    from envkit.intake.write import note_lines
+
+    done = init(
+        path,
+        origin,
+        load_config(),
+        python=python,
+        cuda=cuda,
+        platforms=platforms or (),
+        gpus=gpus or (),
+        extras=extras or (),
+        groups=groups or (),
+        all_extras=all_extras,
+        with_project=with_project,
+        force=force,
+    )
+    definition = done.definition
+    if as_json:
+        notes = {
+            key: [{"item": note.item, "reason": note.reason} for note in done.notes if note.kind == kind]
+            for key, kind in (("not_carried", "left-out"), ("changed", "changed"))
+        }
+        emit({"path": done.path, "definition": definition.plain(), **notes})
+        return
+    print(
+        f"Wrote {done.path}: Python {definition.python}, CUDA {definition.cuda}, "
+        f"{' and '.join(definition.platforms)}, {' '.join(definition.gpus)}. "
+        f"Dependencies: {len(definition.dependencies)}."
+    )
+    for line in note_lines(done.notes):
+        print(line)
+    print(f"Next: envkit lock {shlex.quote(str(done.path))}")

@@ -1,0 +1,1 @@
+"""A first definition, from nothing or from the files that a project already has."""
