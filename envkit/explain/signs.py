@@ -3,6 +3,7 @@
 import functools
 import re
 import tomllib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from envkit import shipped
@@ -10,6 +11,8 @@ from envkit.explain.text import Block, blur, squeeze
 from envkit.model import Model
 
 GAP = b".{0,240}?"
+
+Span = tuple[int, int]
 
 
 class Sign(Model):
@@ -20,6 +23,7 @@ class Sign(Model):
 
 
 class Signs(Model):
+    harmless: tuple[str, ...]
     terms: dict[str, str]
     contexts: dict[str, tuple[str, ...]]
     sign: tuple[Sign, ...]
@@ -42,8 +46,14 @@ class Phrase:
     def pattern(self) -> re.Pattern[bytes]:
         return re.compile(self.source)
 
-    def search(self, block: Block) -> re.Match[bytes] | None:
-        return self.pattern.search(block.squeezed) if all(map(block.mentions, self.cues)) else None
+    def spans(self, block: Block) -> Iterator[Span]:
+        if all(map(block.mentions, self.cues)):
+            yield from (found.span() for found in self.pattern.finditer(block.squeezed))
+
+
+def spans(phrases: Iterable[str], block: Block) -> Iterator[Span]:
+    """Where in `block.squeezed` any of them stands."""
+    return (span for text in phrases for span in phrase(text).spans(block))
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """From the signs in a log to its likeliest causes."""
 
+import functools
 import gzip
 import io
 import zlib
@@ -10,8 +11,8 @@ from typing import IO, cast
 
 from envkit.causes import catalogue
 from envkit.errors import InputError
-from envkit.explain.signs import phrase, signs
-from envkit.explain.text import blocks
+from envkit.explain.signs import signs, spans
+from envkit.explain.text import Block, blocks
 
 CONVINCING = 50
 """A cause with a lower score is named only as an alternative to one that reaches this."""
@@ -57,15 +58,20 @@ def _scan(stream: IO[bytes]) -> tuple[dict[int, Quote], set[str]]:
     seen: dict[int, Quote] = {}
     contexts: set[str] = set()
     for block in blocks(stream):
-        for name in known.contexts.keys() - contexts:
-            if any(phrase(text).search(block) for text in known.contexts[name]):
-                contexts.add(name)
+        contexts |= {
+            name for name in known.contexts.keys() - contexts if any(spans(known.contexts[name], block))
+        }
+        excused = functools.cache(functools.partial(_harmless_places, block))
         for index, sign in enumerate(known.sign):
-            if index not in seen:
-                matches = (phrase(text).search(block) for text in sign.match)
-                if found := next(filter(None, matches), None):
-                    seen[index] = block.quote(*found.span())
+            if index not in seen and contexts.isdisjoint(sign.unless):
+                counting = (span for span in spans(sign.match, block) if span[0] not in excused())
+                if span := next(counting, None):
+                    seen[index] = block.quote(*span)
     return seen, contexts
+
+
+def _harmless_places(block: Block) -> set[int]:
+    return {place for span in spans(signs().harmless, block) for place in range(*span)}
 
 
 def _rank(seen: dict[int, Quote], contexts: set[str]) -> list[Explanation]:
