@@ -12,17 +12,9 @@ from typing import NamedTuple
 MAGIC = b"\x7fELF"
 MACHINES = {3: "i386", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv"}
 ET_EXEC, ET_DYN = 2, 3
-PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
-DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_RUNPATH = (
-    1,
-    4,
-    5,
-    6,
-    10,
-    14,
-    15,
-    29,
-)
+PT_LOAD, PT_DYNAMIC = 1, 2
+DT_NEEDED, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ = 1, 4, 5, 6, 10
+DT_SONAME, DT_RPATH, DT_RUNPATH = 14, 15, 29
 DT_GNU_HASH, DT_VERSYM, DT_VERDEF, DT_VERNEED = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 SHT_NOBITS, SHT_DYNSYM = 8, 11
 STB_GLOBAL = 1
@@ -100,11 +92,6 @@ class Elf:
     @property
     def loads(self) -> list[Segment]:
         return [segment for segment in self.segments if segment.type == PT_LOAD]
-
-    @property
-    def interpreter(self) -> str:
-        found = (self._bytes(s.offset, s.size) for s in self.segments if s.type == PT_INTERP)
-        return next(found, b"").partition(b"\0")[0].decode(errors="replace")
 
     def _table(self, tag: int) -> int:
         address = self.dynamic[tag][0]

@@ -32,6 +32,7 @@ class Jit(Model):
 
 class Policy(Model):
     driver: re.Pattern[str]
+    driver_symbols: re.Pattern[str]
     never_baked: re.Pattern[str]
     driver_shelves: re.Pattern[str]
     system: re.Pattern[str]

@@ -20,7 +20,9 @@ _CPU_WORDS = re.compile(
 def _family(binary: Binary) -> str:
     """Equal for builds of one file that differ in CPU, Python or version, as `cuda12` and `cuda13` do."""
     folder, name = os.path.split(binary.path)
-    return re.sub(r"\d+", "0", _CPU_WORDS.sub("0", os.path.join(folder, name.partition(".")[0])))
+    return (
+        re.sub(r"\d+", "0", _CPU_WORDS.sub("0", os.path.join(folder, name.partition(".")[0]))) + binary.owner
+    )
 
 
 class Judge:

@@ -76,7 +76,7 @@ class SymbolCheck:
         for name in names[:200]:
             text = demangle(name)
             rule = diagnose(policy().symbols, text)
-            if any(_may_define(library, rule) for library in absent):
+            if any(_may_define(library, text, rule) for library in absent):
                 continue
             if (abi := mismatched_abi(name, exported)) is not None:
                 reason = f"It has _GLIBCXX_USE_CXX11_ABI={abi}, and the library that it uses has {1 - abi}."
@@ -91,6 +91,8 @@ class SymbolCheck:
             )
 
 
-def _may_define(absent: str, rule: Diagnosis | None) -> bool:
+def _may_define(absent: str, symbol: str, rule: Diagnosis | None) -> bool:
     """Whether a library that cannot be read may be the source of a symbol that matches `rule`."""
+    if policy().driver.fullmatch(absent):
+        return bool(policy().driver_symbols.fullmatch(symbol))
     return not (rule and rule.sources) or bool(rule.sources.fullmatch(absent))
