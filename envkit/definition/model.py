@@ -100,15 +100,15 @@ class Definition(Model):
     @classmethod
     def _quoted(cls, value: object) -> object:
         if isinstance(value, int | float):
-            raise ValueError('write the version in quotes, such as "3.12": as a number, 3.10 is 3.1.')
+            raise ValueError('write the version in quotes, such as "3.12": as a number, 13.10 is 13.1.')
         return value
 
     @field_validator("python")
     @classmethod
     def _python(cls, value: str) -> str:
         found = re.fullmatch(r"3\.(\d+)(\.\d+)?", value)
-        if not found or int(found[1]) < 10:
-            raise ValueError('expected a version from 3.10 on, such as "3.12" or "3.12.9".')
+        if not found or int(found[1]) < 11:
+            raise ValueError('expected a version from 3.11 on, such as "3.12" or "3.12.9".')
         return value
 
     @field_validator("cuda")

@@ -62,6 +62,8 @@ class Rule(Model):
     reason: Text
     when: Specifier = ""
     """The versions of this package that the rule is about."""
+    wheel_only: bool = False
+    """The rule is about the prebuilt wheel, not a build from source."""
     needs_one_of: tuple[Text, ...] = ()
     same_version: tuple[Text, ...] = ()
     conflicts: tuple[Text, ...] = ()
@@ -83,7 +85,7 @@ class Recipe(Model):
 
 
 def placeholders(python: str, cuda: str, gpus: Sequence[str]) -> dict[str, str]:
-    """`{jobs}` is one more, filled in when the compile starts."""
+    """There are two more: `{jobs}` in build variables, and the package's `{version}` in its requirements."""
     numbers = sorted({capability(gpu) for gpu in gpus})
     dotted = (re.sub(r"sm_(\d+)(\d)", r"\1.\2", gpu).replace("+ptx", "+PTX") for gpu in gpus)
     return {

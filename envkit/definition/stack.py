@@ -39,6 +39,11 @@ class Stack:
     def path(self) -> Path:
         return self.chain[0]
 
+    @property
+    def reference(self) -> str:
+        """What to type for this stack."""
+        return self.name if self.path.parent == shipped.DEFINITIONS else os.path.relpath(self.path)
+
     def recipe_files(self) -> dict[str, Path]:
         """The nearest recipe for each package: beside the definition, beside what it extends, or shipped."""
         found: dict[str, Path] = {}

@@ -45,6 +45,19 @@ class Tree:
         return [Entry(*row) for row in json.loads((self.folder / "entries.json").read_bytes())]
 
 
+def is_intact(tree: Tree) -> bool:
+    """Cheap enough for every build: any ordinary edit or loss changes a size or a time."""
+    root = f"{tree.root}/"
+    try:
+        for entry in tree.entries():
+            status = os.lstat(root + entry.path)
+            if entry.kind == "file" and (status.st_size, status.st_mtime) != (entry.size, EPOCH):
+                return False
+    except (OSError, ValueError):
+        return False
+    return True
+
+
 def seal(folder: Path) -> None:
     """Gives `folder/root` modes and times that no umask or clock decides, and lists it."""
     (folder / "entries.json").write_text(json.dumps(sorted(_normalised(str(folder / "root"), ""))))

@@ -3,12 +3,16 @@
 EPOCH = 1
 """The time of every file. Bytecode records it too, and it is the time that the Nix store gives files."""
 
+SOURCE_DATE = 315619200
+"""The time of sources while they are built. A wheel is a zip file, which holds no date before 1980."""
+
 PYTHON_PREFIX = "/opt/python"
 VENV = "/opt/venv"
 PYTHON = f"{VENV}/bin/python"
 CUDA_HOME = "/usr/local/cuda"
-"""Links to the toolkit and to the headers and libraries of NVIDIA's wheels."""
-TOOLKIT = "/opt/cuda"
+"""Links to the headers and libraries of NVIDIA's wheels, and the toolkit where there is one."""
+NVCC = f"{CUDA_HOME}/libexec/nvcc"
+"""The real one. `bin/nvcc` is a script."""
 DRIVER_LIBRARIES = "/usr/local/nvidia/lib64"
 """Empty in the image and on its LD_LIBRARY_PATH, for the host's driver."""
 DRIVER_PROGRAMS = "/usr/local/nvidia/bin"
@@ -22,6 +26,11 @@ HOST_PYTHON_PREFIX = "/opt/host-python"
 """In a build sandbox: a Python for the CPU that builds."""
 EMULATOR = "/opt/emulator"
 """Where the other CPU's programs run: holds `qemu` and `busybox` for this CPU."""
+BUILD = "/build"
+"""In a build sandbox: holds `job.json` and `source/`, and receives `dist/`."""
+CCACHE = "/var/cache/ccache"
+SLOTS = "/run/slots"
+"""Each compiler holds a lock on one file here, so that builds side by side share the cores and memory."""
 
 
 def site_packages(python: str) -> str:

@@ -1,0 +1,113 @@
+"""Builds one source into a wheel, in a sandbox that sees nothing of this machine."""
+
+import json
+import logging
+import os
+import re
+import shutil
+import tarfile
+import threading
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from envkit import process, progress
+from envkit.compile.failure import compile_error, ran_out_of_memory
+from envkit.errors import BuildError
+from envkit.fetch.store import Downloader
+from envkit.files import remove
+from envkit.image.root import finished_tree, link_root
+from envkit.inside import layout
+from envkit.inside.archives import ArchiveError, unpack_source
+from envkit.inside.resources import jobs_for
+from envkit.plan import Compile
+from envkit.plan.compiles import BUILD_COMMAND
+from envkit.run.sandbox import Bind, Sandbox
+from envkit.tools import Tools
+
+log = logging.getLogger(__name__)
+
+
+class Compiler:
+    def __init__(self, store: Downloader, tools: Tools, memory_per_job: float) -> None:
+        """All sources share one set of job slots, sized for the one that needs `memory_per_job` GiB."""
+        self._store, self._tools, self._cache = store, tools, store.cache
+        self._jobs = store.cache.config.jobs or jobs_for(memory_per_job)
+
+    def build(self, job: Compile, needed: Mapping[str, Path], out: Path) -> Path:
+        trees = self._tools.trees.get_all(job.root.parts, needed, f"Preparing {job.name}")
+        root = link_root([*trees, finished_tree(trees, job.root.finish, self._cache)], self._cache)
+        log_path = self._cache.folder("logs") / f"{job.name}-{job.facts['CPU']}-{job.key[:8]}.log"
+        with self._cache.scratch(job.name) as scratch, progress.step(f"Compiling {job.name}") as step:
+            jobs = self._jobs
+            while self._attempt(job, root, scratch, jobs, log_path, step):
+                if process.stopping.is_set():
+                    raise KeyboardInterrupt
+                if jobs == 1 or not ran_out_of_memory(log_path):
+                    raise compile_error(job.name, log_path)
+                self._jobs = jobs = jobs // 2
+                log.warning(
+                    "A compiler of %s was killed for memory. Trying again with %d jobs.", job.name, jobs
+                )
+            wheels = [
+                path
+                for path in scratch.glob("build/dist/*.whl")
+                if path.resolve().is_relative_to(scratch.resolve())
+            ]
+            if len(wheels) != 1:
+                raise BuildError(f"Building {job.name} gave {len(wheels)} wheels, not one. Log: {log_path}")
+            step.summary = f"Compiled {job.name}"
+            return Path(shutil.move(wheels[0], out))
+
+    def _attempt(
+        self, job: Compile, root: Path, scratch: Path, jobs: int, log_path: Path, step: progress.Step
+    ) -> int:
+        from envkit.run.select import select_runner
+
+        for name in ("build", "tmp"):
+            remove(scratch / name)
+            (scratch / name).mkdir()
+        try:
+            unpack_source(self._store.source_archive(job.source), scratch / "build/source")
+        except (ArchiveError, tarfile.TarError, zipfile.BadZipFile) as error:
+            raise BuildError(f"Cannot unpack the source of {job.name}: {error}.") from None
+        (scratch / "build/job.json").write_text(json.dumps(job.job))
+        # Builds on one node share slots, whichever envkit process they belong to.
+        slots = self._cache.entry(
+            "slots", f"{os.uname().nodename}-{jobs}", lambda staged: _make_slots(staged, jobs)
+        )
+        # A build can write its ccache, so each package has its own.
+        ccache = self._cache.entry("ccache", f"{job.name}-{job.facts['CPU']}", Path.mkdir)
+        binds = (
+            Bind(scratch / "build", layout.BUILD, writable=True),
+            Bind(scratch / "tmp", "/tmp", writable=True),
+            Bind(ccache, layout.CCACHE, writable=True),
+            Bind(slots, layout.SLOTS),
+        )
+        sandbox = Sandbox(root, BUILD_COMMAND, {"ENVKIT_JOBS": str(jobs)}, binds, layout.BUILD)
+        runner = select_runner(self._cache, self._tools.bwrap)
+        finished = threading.Event()
+        threading.Thread(target=_follow, args=(log_path, step, finished), daemon=True).start()
+        try:
+            with log_path.open("wb") as output:
+                return runner.run(sandbox, output)
+        finally:
+            finished.set()
+
+
+def _make_slots(folder: Path, count: int) -> None:
+    folder.mkdir()
+    for number in range(count):
+        (folder / str(number)).touch()
+
+
+def _follow(log_path: Path, step: progress.Step, finished: threading.Event) -> None:
+    """Takes the step's progress from ninja's `[3/10]` lines."""
+    position = 0
+    while not finished.wait(1):
+        with log_path.open("rb") as stream:
+            stream.seek(position)
+            counts = re.findall(rb"^\[(\d+)/(\d+)\]", stream.read(1 << 24), re.MULTILINE)
+            position = stream.tell()
+        if counts:
+            step.done, step.total = map(int, counts[-1])

@@ -1,0 +1,105 @@
+"""HTTP with the site's CA, proxies and netrc, and with patience."""
+
+import functools
+import logging
+import netrc
+import os
+import ssl
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import TypeVar
+
+import httpx
+
+from envkit import __version__, process
+from envkit.errors import FetchError, InputError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+ATTEMPTS = 5
+FIRST_PAUSE = 0.5
+_WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504)
+
+
+class _Netrc(httpx.Auth):
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        if request.url.userinfo:
+            yield from httpx.BasicAuth(request.url.username, request.url.password).auth_flow(request)
+            return
+        path = Path(os.environ.get("NETRC") or Path.home() / ".netrc")
+        if "Authorization" in request.headers or not os.path.isfile(path):
+            yield request
+            return
+        try:
+            yield from httpx.NetRCAuth(str(path)).auth_flow(request)
+        except netrc.NetrcParseError as error:
+            raise InputError(f"{path}: line {error.lineno} is not valid netrc.") from None
+
+
+@functools.cache
+def client() -> httpx.Client:
+    trust = ssl.create_default_context()
+    for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"):
+        if os.path.isfile(bundle := os.environ.get(variable, "")):
+            trust.load_verify_locations(bundle)
+    return httpx.Client(
+        verify=trust,
+        auth=_Netrc(),
+        follow_redirects=True,
+        timeout=httpx.Timeout(float(os.environ.get("ENVKIT_HTTP_TIMEOUT", 120)), pool=None),
+        headers={"User-Agent": f"envkit/{__version__}"},
+    )
+
+
+def patiently(url: str, attempt: Callable[[], T]) -> T:
+    """Retries with back-off what a busy server or a cut connection refused."""
+    for remaining in reversed(range(ATTEMPTS)):
+        pause = FIRST_PAUSE * 2 ** (ATTEMPTS - 1 - remaining)
+        try:
+            return attempt()
+        except httpx.HTTPStatusError as error:
+            reason = f"HTTP {error.response.status_code} {error.response.reason_phrase}"
+            if error.response.status_code not in _WORTH_RETRYING:
+                break
+            if (asked := error.response.headers.get("Retry-After", "")).isdigit():
+                pause = min(int(asked), 120)
+        except (httpx.RequestError, httpx.InvalidURL) as error:
+            reason = str(error) or type(error).__name__
+            # A host that is not there will not be there in a moment either.
+            if isinstance(error, httpx.ConnectError | httpx.InvalidURL) and remaining < ATTEMPTS - 1:
+                break
+        if remaining:
+            log.debug("%s: %s; trying again", url, reason)
+            if process.stopping.wait(pause):
+                raise KeyboardInterrupt
+    raise FetchError(
+        f"{process.redact(url)}: {reason}",
+        remedy="Check the network, or name a mirror under [mirrors] in envkit's config.",
+    )
+
+
+def get(url: str, headers: dict[str, str] | None = None) -> httpx.Response:
+    return patiently(url, lambda: client().get(url, headers=headers).raise_for_status())
+
+
+def download(url: str, path: Path, limit: int, advance: Callable[[int], None]) -> None:
+    """Completes `path`, keeping what an earlier attempt left. It stops once past `limit` bytes."""
+
+    def attempt() -> None:
+        have = path.stat().st_size if path.exists() else 0
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+        with client().stream("GET", url, headers=headers) as response:
+            if response.status_code == 416:
+                return
+            response.raise_for_status()
+            with path.open("ab" if response.status_code == 206 else "wb") as out:
+                for chunk in response.iter_raw():
+                    if process.stopping.is_set():
+                        raise KeyboardInterrupt
+                    advance(out.write(chunk))
+                    if out.tell() > limit:
+                        return
+
+    patiently(url, attempt)

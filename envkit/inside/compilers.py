@@ -1,0 +1,92 @@
+"""Stands in for gcc, g++ and nvcc during a build: `compilers.py PROGRAM ARGUMENTS...`.
+
+It replaces a package's own GPU list by the stack's, makes nvcc's output repeatable, waits for a job
+slot, and goes through ccache.
+"""
+
+import fcntl
+import os
+import re
+import sys
+import time
+
+from . import layout
+
+_TARGET_OPTIONS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
+_REPLACED_OPTIONS = ("-ccbin", "--compiler-bindir", "-t", "--threads")
+_ONE_TARGET_MODES = {"-ptx", "--ptx", "-cubin", "--cubin"}
+# ccache knows only the short spellings.
+_SPELLINGS = {"--generate-dependencies-with-compile": "-MD", "--dependency-output": "-MF"}
+
+
+def gencode_flags(asked: str, gpus: "list[str]") -> "list[str]":
+    """Flags for `gpus`. Where the package `asked` for the `a` or `f` code of one, it keeps that."""
+    special = sorted(set(re.findall(r"(?:compute|sm)_(\d+)([af])\b", asked)))
+    flags = []
+    for gpu in gpus:
+        target = gpu.removeprefix("sm_").removesuffix("+ptx")
+        number = int(target.rstrip("af"))
+        kept = [
+            digits + suffix
+            for digits, suffix in special
+            if int(digits) == number or (suffix == "f" and number // 10 * 10 <= int(digits) <= number)
+        ]
+        for code in kept or [target]:
+            flags.append(f"-gencode=arch=compute_{code},code=sm_{code}")
+        if gpu.endswith("+ptx"):
+            flags.append(f"-gencode=arch=compute_{target},code=compute_{target}")
+    return list(dict.fromkeys(flags))
+
+
+def nvcc_arguments(arguments: "list[str]", gpus: "list[str]", host_compiler: str) -> "list[str]":
+    kept, asked = [], ""
+    words = iter(arguments)
+    for word in words:
+        option, equals, value = word.partition("=")
+        if option in _TARGET_OPTIONS + _REPLACED_OPTIONS:
+            value = value if equals else next(words, "")
+            asked += f" {value}" if option in _TARGET_OPTIONS else ""
+        elif not re.fullmatch(r"-t\d+", word):
+            kept.append(_SPELLINGS.get(word, word))
+            if word.startswith("-X") and not equals:
+                kept.append(next(words, ""))
+    targets = gencode_flags(asked, gpus)
+    return [*kept, *(targets[:1] if _ONE_TARGET_MODES & {*kept} else targets), "-ccbin", host_compiler]
+
+
+def _hold_slot() -> None:
+    """The lock passes to the compiler and ends with it."""
+    names = os.listdir(layout.SLOTS) if os.path.isdir(layout.SLOTS) else []
+    slots = [os.open(f"{layout.SLOTS}/{name}", os.O_RDONLY) for name in names]
+    while slots:
+        for slot in slots:
+            try:
+                fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            os.set_inheritable(slot, True)
+            return
+        time.sleep(0.1)
+
+
+def main(program: str, arguments: "list[str]") -> None:
+    compiling = bool({"-c", "--compile", "-dc", "--device-c"} & {*arguments})
+    if program.endswith("nvcc"):
+        if arguments not in (["-V"], ["--version"]):
+            gpus = os.environ["ENVKIT_GPUS"].split()
+            arguments = nvcc_arguments(arguments, gpus, os.environ["ENVKIT_HOST_COMPILER"])
+        if compiling:
+            # Otherwise the names of temporary files, which hold the process id, end up in the object.
+            arguments.append("--objdir-as-tempdir")
+    elif any(not word.startswith("-") for word in arguments):
+        arguments += ["-idirafter", f"{layout.CUDA_HOME}/include", f"-L{layout.CUDA_HOME}/lib64"]
+    command = [program, *arguments]
+    if compiling:
+        _hold_slot()
+        if os.path.exists("/usr/bin/ccache"):
+            command.insert(0, "/usr/bin/ccache")
+    os.execvp(command[0], command)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])

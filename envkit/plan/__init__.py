@@ -1,0 +1,40 @@
+"""From a lock to what must be done. The built-in builder and the renderers all read this one plan."""
+
+from dataclasses import dataclass
+
+from envkit.image.info import ImageInfo
+from envkit.lock.model import File, Lock
+from envkit.plan.compiles import Compile, plan_compiles
+from envkit.plan.image import image_info, plan_image
+from envkit.plan.parts import Part, RootPlan, emulator_parts, tool_parts
+from envkit.platforms import Cpu
+
+__all__ = ["Compile", "Part", "Plan", "RootPlan", "make_plan"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Cpu
+    host: Cpu
+    info: ImageInfo
+    root: RootPlan
+    compiles: tuple[Compile, ...]
+    """Each comes after those that it needs."""
+    tools: tuple[Part, ...]
+    """What the host runs: the sandbox, the Python that writes bytecode, and the emulator."""
+
+    @property
+    def image(self) -> tuple[Part, ...]:
+        return self.root.parts
+
+    def downloads(self) -> list[File]:
+        """Every file that a build from nothing needs. Git sources are not files: see `Compile.source`."""
+        parts = (*self.tools, *self.image, *(part for job in self.compiles for part in job.root.parts))
+        files = [*(part.package for part in parts), *(job.source.archive for job in self.compiles)]
+        return list({file.sha256: file for file in files if file}.values())
+
+
+def make_plan(lock: Lock, target: Cpu, host: Cpu) -> Plan:
+    info = image_info(lock, target)
+    tools = (*tool_parts(lock, host), *emulator_parts(lock, host, target))
+    return Plan(target, host, info, plan_image(lock, info), plan_compiles(lock, target, host), tools)

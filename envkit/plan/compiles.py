@@ -1,0 +1,193 @@
+"""What each source is compiled with, and so what its wheel depends on."""
+
+import graphlib
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from envkit import shipped
+from envkit.definition.recipe import Recipe, placeholders
+from envkit.errors import InputError
+from envkit.files import sha256_json
+from envkit.inside import build_wheel, layout
+from envkit.inside.finish import Finish
+from envkit.lock.model import Lock, Source, Use
+from envkit.plan import parts
+from envkit.platforms import NAMES, Cpu
+
+_HOST_PYTHON = f"{layout.HOST_PYTHON_PREFIX}/bin/python3"
+_CMAKE_TOOLCHAIN = f"{layout.ENVKIT}/cross.cmake"
+_SANDBOX_MODULES = ("__init__", "build_wheel", "compilers", "layout", "resources")
+_BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
+
+
+def _run_module(module: str) -> tuple[str, ...]:
+    code = f'import sys, runpy; sys.path.append("{layout.ENVKIT}"); runpy.run_module("inside.{module}", None, "__main__")'
+    return (_HOST_PYTHON, "-I", "-S", "-c", code)
+
+
+BUILD_COMMAND = _run_module("build_wheel")
+"""Run it in a compile's root, with the source and the job in `layout.BUILD`."""
+
+
+@dataclass(frozen=True)
+class Compile:
+    source: Source
+    root: parts.RootPlan
+    job: build_wheel.Job
+    facts: Mapping[str, str]
+    """The inputs besides the packages in `root`."""
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    def inputs(self) -> dict[str, str]:
+        """Each value is what to show, then perhaps a space and a hash."""
+        files = ((part, part.package) for part in self.root.parts if part.package)
+        labelled = {
+            f"{part.name} ({_role(part, file.path)})": f"{part.version} {file.sha256}" for part, file in files
+        }
+        return {**self.facts, **labelled}
+
+    @property
+    def key(self) -> str:
+        return sha256_json(self.inputs())
+
+
+def _role(part: parts.Part, path: str) -> str:
+    if part.placement.how == "deb":
+        return f"Debian, {path.removesuffix('.deb').rpartition('_')[2]}"
+    return "host" if part.placement.prefix == layout.HOST_PYTHON_PREFIX else part.placement.how
+
+
+def plan_compiles(lock: Lock, target: Cpu, host: Cpu) -> tuple[Compile, ...]:
+    sources = {source.name: source for source in lock.sources_for(target)}
+    planned: dict[str, Compile] = {}
+    try:
+        for name in graphlib.TopologicalSorter({name: s.needs for name, s in sources.items()}).static_order():
+            planned[name] = _plan(lock, sources[name], target, host, planned)
+    except graphlib.CycleError as error:
+        raise InputError(f"These sources need each other to build: {', '.join(error.args[1])}.") from None
+    return tuple(planned.values())
+
+
+def _plan(lock: Lock, source: Source, target: Cpu, host: Cpu, earlier: Mapping[str, Compile]) -> Compile:
+    recipe = lock.recipes.get(source.name, Recipe()).build
+    root = _root(lock, source, target, host)
+    job = build_wheel.Job(
+        subdirectory=source.subdirectory,
+        patches=[lock.files[key] for key in source.patches],
+        env=_environment(lock, source, target, host) | recipe.env,
+        memory_per_job=recipe.memory_per_job,
+    )
+    origin = source.git.commit + source.git.tag if source.git else source.archive and source.archive.sha256
+    facts = {
+        "source": f"{source.version} {sha256_json([origin, source.subdirectory])}",
+        "patches": f"{len(source.patches)} {sha256_json(job['patches'])}",
+        "recipe": f"variables {sha256_json(recipe.env)}",
+        "CPU": target,
+        "building CPU": host,
+        "GPUs": ",".join(lock.stack.gpus) if source.toolchain == "cuda" else "none",
+        "builder": str(build_wheel.VERSION),
+    }
+    facts |= {name: f"{earlier[name].source.version} {earlier[name].key}" for name in source.needs}
+    # ccache sees the source and the headers. This stands for the compilers and all the programs under them.
+    programs = [
+        part.package.sha256 for part in root.parts if part.package and part.layer in ("system", "toolkit")
+    ]
+    job["env"]["CCACHE_COMPILERCHECK"] = f"string:{sha256_json(programs)}"
+    return Compile(source, root, job, facts)
+
+
+def _root(lock: Lock, source: Source, target: Cpu, host: Cpu) -> parts.RootPlan:
+    uses = (Use.build(target, source.name), Use.compiler(host, target), Use.build_tools(host, source.name))
+    debs = {part.package: part for use in uses for part in parts.debian_parts(lock, use)}
+    # Debian keeps each CPU's libraries apart. Where both have a program, the host's comes last and stays.
+    chosen = sorted(
+        debs.values(), key=lambda p: bool(p.package and f"_{NAMES[host].debian}.deb" in p.package.path)
+    )
+    chosen += parts.emulator_parts(lock, host, target)
+    chosen += parts.python_parts(lock, host, layout.HOST_PYTHON_PREFIX)
+    chosen += parts.python_parts(lock, target, layout.PYTHON_PREFIX)
+    wheels = [wheel for use in uses for wheel in lock.select(use, "wheel")]
+    versions = lock.python_versions(target)
+    finish = _finish(lock, target, host)
+    if source.toolchain == "cuda":
+        if not lock.select(Use.nvcc(host)):
+            raise InputError(
+                f"The lock has no CUDA {lock.stack.cuda} compiler that runs on {host}.",
+                remedy=f"Build on an {target} machine.",
+                cause="nvcc-not-found",
+            )
+        chosen += parts.toolkit_parts(lock, host, target, wheels)
+        parts.add_nvcc(finish, _wrapper(layout.NVCC))
+    chosen += parts.wheel_parts(lock, wheels, {name: versions[name] for name in source.needs})
+    return parts.RootPlan(tuple(chosen), finish)
+
+
+def _wrapper(program: str) -> str:
+    return shlex.join([*_run_module("compilers"), program])
+
+
+def _finish(lock: Lock, target: Cpu, host: Cpu) -> Finish:
+    finish, tools = parts.common_finish(lock), f"/usr/bin/{target}-linux-gnu"
+    files, links = finish["files"], finish["links"]
+    finish["folders"] += [layout.BUILD, layout.CCACHE, layout.SLOTS]
+    for module in _SANDBOX_MODULES:
+        files[f"{layout.ENVKIT}/inside/{module}.py"] = (shipped.INSIDE / f"{module}.py").read_text()
+    site = finish["site_packages"]
+    files[f"{site}/_envkit_gpu.py"] = (shipped.INSIDE / "pretend_gpu.py").read_text()
+    files[f"{site}/envkit.pth"] = "import _envkit_gpu; _envkit_gpu.start()\n"
+    for name, program in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
+        files[f"/usr/local/bin/{name}"] = parts.launcher(_wrapper(f"{tools}-{program}"))
+    if host != target:
+        finish["emulate"] = target
+        links |= {f"/usr/local/bin/{name}": f"{tools}-{name}" for name in _BINUTILS}
+        links[f"{layout.EMULATOR}/qemu"] = parts.qemu_program(target)
+        links[f"{layout.EMULATOR}/busybox"] = "/bin/busybox"
+        files[_CMAKE_TOOLCHAIN] = (
+            f"set(CMAKE_SYSTEM_NAME Linux)\nset(CMAKE_SYSTEM_PROCESSOR {target})\n"
+            f"set(CMAKE_CROSSCOMPILING_EMULATOR {layout.EMULATOR}/qemu)\n"
+        )
+    return finish
+
+
+def _environment(lock: Lock, source: Source, target: Cpu, host: Cpu) -> dict[str, str]:
+    env = {
+        "PATH": f"{layout.VENV}/bin:{layout.CUDA_HOME}/bin:{parts.SYSTEM_PATH}",
+        "HOME": f"{layout.BUILD}/home",
+        "USER": "envkit",
+        "LANG": "C.UTF-8",
+        "TZ": "UTC",
+        "SOURCE_DATE_EPOCH": str(layout.SOURCE_DATE),
+        "PYTHONHASHSEED": "0",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "SETUPTOOLS_SCM_PRETEND_VERSION": source.version,
+        "CC": "gcc",
+        "CXX": "g++",
+        # Python's own defaults name conda's linker, and bake its prefix into the library.
+        "LDSHARED": "gcc -shared",
+        "LDCXXSHARED": "g++ -shared",
+        "MAX_JOBS": "{jobs}",
+        "CMAKE_BUILD_PARALLEL_LEVEL": "{jobs}",
+        "CCACHE_DIR": layout.CCACHE,
+        "CCACHE_DEPEND": "1",
+        "CCACHE_MAXSIZE": "2G",
+    }
+    if host != target:
+        env["CMAKE_TOOLCHAIN_FILE"] = _CMAKE_TOOLCHAIN
+    if source.toolchain == "cuda":
+        values = placeholders(lock.stack.python, lock.stack.cuda, lock.stack.gpus)
+        env |= {
+            "CUDA_HOME": layout.CUDA_HOME,
+            "CUDA_PATH": layout.CUDA_HOME,
+            "CUDACXX": f"{layout.CUDA_HOME}/bin/nvcc",
+            "CUDAARCHS": values["archs"],
+            "TORCH_CUDA_ARCH_LIST": values["torch_archs"],
+            "FORCE_CUDA": "1",
+            "ENVKIT_GPUS": " ".join(lock.stack.gpus),
+            "ENVKIT_HOST_COMPILER": f"/usr/bin/{target}-linux-gnu-g++",
+        }
+    return env

@@ -1,0 +1,94 @@
+"""What goes into the image."""
+
+from envkit import shipped
+from envkit.definition.recipe import Recipe
+from envkit.files import sha256_json
+from envkit.image.info import ImageInfo
+from envkit.inside import layout
+from envkit.lock.file import dump_lock
+from envkit.lock.model import Lock, Use
+from envkit.plan import parts
+from envkit.platforms import Cpu
+
+
+def _recipes(lock: Lock, target: Cpu) -> dict[str, Recipe]:
+    installed = lock.python_versions(target)
+    return {name: recipe for name, recipe in sorted(lock.recipes.items()) if name in installed}
+
+
+def _environment(lock: Lock, target: Cpu) -> dict[str, str]:
+    """Apptainer lets in each host variable that the image does not set, so some are set to nothing."""
+    debs = {package.name for package in lock.select(Use.image(target), "deb")}
+    env = {
+        "PATH": f"{layout.VENV}/bin:{layout.CUDA_HOME}/bin:{layout.DRIVER_PROGRAMS}:{parts.SYSTEM_PATH}",
+        "LD_LIBRARY_PATH": f"{layout.DRIVER_LIBRARIES.removesuffix('64')}:{layout.DRIVER_LIBRARIES}",
+        "VIRTUAL_ENV": layout.VENV,
+        "PYTHONPATH": "",
+        "PYTHONHOME": "",
+        "PYTHONNOUSERSITE": "1",
+        "CUDA_HOME": layout.CUDA_HOME,
+        "CUDA_PATH": layout.CUDA_HOME,
+        "LANG": "C.UTF-8",
+        "NVIDIA_VISIBLE_DEVICES": "all",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+    }
+    env |= {variable: program for variable, program in (("CC", "gcc"), ("CXX", "g++")) if program in debs}
+    for recipe in _recipes(lock, target).values():
+        env |= recipe.runtime.env
+    return env | lock.stack.env
+
+
+def image_info(lock: Lock, target: Cpu) -> ImageInfo:
+    stack, recipes, digest = lock.stack, _recipes(lock, target), lock.digest
+    checks = {name: recipe.check for name, recipe in recipes.items() if recipe.check}
+    checks |= {key.rpartition("/")[2].removesuffix(".py"): key for key in stack.checks}
+    caches = {"CUDA_CACHE_PATH", *(name for recipe in recipes.values() for name in recipe.runtime.jit_caches)}
+    return ImageInfo(
+        id=sha256_json([digest, target])[:12],
+        lock_digest=f"sha256:{digest}",
+        description=stack.description,
+        platform=target,
+        python=stack.python,
+        cuda=stack.cuda,
+        gpus=stack.gpus,
+        env=dict(sorted(_environment(lock, target).items())),
+        labels={
+            "org.opencontainers.image.description": stack.description,
+            "org.opencontainers.image.revision": digest,
+            "envkit.lock.path": layout.IMAGE_LOCK,
+            "envkit.cuda": stack.cuda,
+            "envkit.gpus": ",".join(stack.gpus),
+            "envkit.python": stack.python,
+        },
+        jit_caches=tuple(sorted(caches)),
+        imports=tuple(dict.fromkeys(module for recipe in recipes.values() for module in recipe.imports)),
+        compiled=tuple(source.name for source in lock.sources_for(target)),
+        checks={name: f"{layout.ENVKIT}/files/{key}" for name, key in checks.items()},
+        allow=stack.allow,
+    )
+
+
+def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
+    target, use = info.platform, Use.image(info.platform)
+    recipes, wheels = _recipes(lock, target), lock.select(use, "wheel")
+    finish = parts.common_finish(lock)
+    chosen = parts.debian_parts(lock, use) + parts.python_parts(lock, target, layout.PYTHON_PREFIX)
+    if any(recipe.runtime.nvcc for recipe in recipes.values()):
+        chosen += parts.toolkit_parts(lock, target, target, wheels)
+        parts.add_nvcc(finish, layout.NVCC)
+    chosen += parts.wheel_parts(lock, wheels, {s.name: s.version for s in lock.sources_for(target)})
+
+    site, files = finish["site_packages"], finish["files"]
+    finish["folders"] += [layout.DRIVER_LIBRARIES, layout.DRIVER_PROGRAMS, layout.CUDA_HOME]
+    files[layout.IMAGE_INFO] = info.model_dump_json(indent=2) + "\n"
+    files[layout.IMAGE_LOCK] = dump_lock(lock)
+    files[f"{layout.ENVKIT}/inside/check_runner.py"] = (shipped.INSIDE / "check_runner.py").read_text()
+    files[f"{site}/_envkit_site.py"] = (shipped.INSIDE / "site_hook.py").read_text()
+    files[f"{site}/envkit.pth"] = (
+        f"import _envkit_site; _envkit_site.start({info.id!r}, {info.jit_caches!r})\n"
+    )
+    for path in info.checks.values():
+        files[path] = lock.files[path.removeprefix(f"{layout.ENVKIT}/files/")]
+    for recipe in recipes.values():
+        files |= {f"{site}/{path}": text for path, text in recipe.runtime.files.items()}
+    return parts.RootPlan(tuple(chosen), finish)

@@ -1,0 +1,137 @@
+"""The pieces that every root is planned from."""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from envkit.inside import layout
+from envkit.inside.finish import Finish
+from envkit.inside.unpack import Placement
+from envkit.lock.model import Lock, Package, Use
+from envkit.platforms import Cpu
+
+_OWN_LAYER_FROM = 30_000_000
+_SHARED_LAYERS = 8
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+_NVCC_PROFILE = """\
+TOP = $(_HERE_)/..
+CICC_PATH = $(TOP)/nvvm/bin
+NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
+PATH += $(CICC_PATH):$(TOP)/bin:
+INCLUDES += "-I$(TOP)/include" $(_SPACE_)
+LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64"
+"""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One package in one place."""
+
+    name: str
+    version: str
+    placement: Placement
+    package: Package | None
+    """None for the wheel that the compile of this name makes."""
+    layer: str = ""
+    bytecode: bool = False
+
+
+@dataclass(frozen=True)
+class RootPlan:
+    """Unpack `parts` in order, later ones over earlier ones, then `inside.finish`."""
+
+    parts: tuple[Part, ...]
+    finish: Finish
+
+
+def placed(
+    packages: Iterable[Package], placement: Placement, layer: str, bytecode: bool = False
+) -> list[Part]:
+    return [Part(p.name, p.version, placement, p, layer, bytecode) for p in packages]
+
+
+def debian_parts(lock: Lock, use: str) -> list[Part]:
+    return placed(lock.select(use, "deb"), Placement("deb"), "system")
+
+
+def python_parts(lock: Lock, cpu: Cpu, prefix: str, bytecode: bool = True) -> list[Part]:
+    return placed(lock.select(Use.python(cpu)), Placement("conda", prefix), "python", bytecode)
+
+
+def wheel_parts(lock: Lock, wheels: Iterable[Package], compiled: dict[str, str]) -> list[Part]:
+    """A large wheel has a layer to itself and small ones share by name, so a changed pin moves few bytes."""
+
+    def layer(wheel: Package) -> str:
+        if wheel.size >= _OWN_LAYER_FROM:
+            return f"large/{wheel.name}"
+        return (
+            "nvidia"
+            if wheel.name.startswith("nvidia-")
+            else f"small/{zlib.crc32(wheel.name.encode()) % _SHARED_LAYERS}"
+        )
+
+    placement = Placement("wheel", layout.site_packages(lock.stack.python))
+    parts = [Part(wheel.name, wheel.version, placement, wheel, layer(wheel), True) for wheel in wheels]
+    parts.sort(key=lambda part: (part.layer, part.name))
+    return parts + [
+        Part(name, version, placement, None, "compiled", True) for name, version in compiled.items()
+    ]
+
+
+def toolkit_parts(lock: Lock, host: Cpu, target: Cpu, wheels: Iterable[Package]) -> list[Part]:
+    """Less what `wheels` already bring, so that there is one copy of each library."""
+    present = {wheel.name for wheel in wheels}
+    packages = (*lock.select(Use.nvcc(host)), *lock.select(Use.cuda(target)))
+    return placed((p for p in packages if p.name not in present), Placement("toolkit"), "toolkit")
+
+
+def tool_parts(lock: Lock, host: Cpu) -> list[Part]:
+    return debian_parts(lock, Use.tools(host)) + python_parts(lock, host, layout.HOST_PYTHON_PREFIX, False)
+
+
+def qemu_program(target: Cpu) -> str:
+    return f"/usr/bin/qemu-{target}-static"
+
+
+def emulator_parts(lock: Lock, host: Cpu, target: Cpu) -> list[Part]:
+    if host == target:
+        return []
+    qemu = placed(lock.select(Use.emulator(host)), Placement("deb", only=qemu_program(target)[1:]), "")
+    return qemu + [part for part in debian_parts(lock, Use.tools(host)) if part.name.startswith("busybox")]
+
+
+def common_finish(lock: Lock) -> Finish:
+    """The virtual environment, and the files and folders that any root needs."""
+    minor = ".".join(lock.stack.python.split(".")[:2])
+    interpreter = f"{layout.PYTHON_PREFIX}/bin/python{minor}"
+    settings = f"home = {layout.PYTHON_PREFIX}/bin\ninclude-system-site-packages = false\n"
+    site_packages = layout.site_packages(lock.stack.python)
+    return Finish(
+        files={
+            f"{layout.VENV}/pyvenv.cfg": f"{settings}version = {lock.stack.python}\n",
+            "/etc/passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
+            "/etc/group": "root:x:0:\nnogroup:x:65534:\n",
+            "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+            "/etc/hosts": "127.0.0.1 localhost\n::1 localhost\n",
+            "/etc/resolv.conf": "",
+        },
+        links={f"{layout.VENV}/bin/{name}": interpreter for name in ("python", "python3", f"python{minor}")}
+        | {f"{layout.VENV}/bin/python3-config": f"{interpreter}-config"},
+        folders=["/dev", "/home", "/proc", "/root", "/run", "/sys", "/tmp", "/var/tmp", site_packages],
+        site_packages=site_packages,
+        debian=True,
+        emulate="",
+    )
+
+
+def add_nvcc(finish: Finish, command: str) -> None:
+    """`bin/nvcc` runs `command`. One profile serves the toolkits of both origins, for either target."""
+    finish["files"][f"{layout.CUDA_HOME}/bin/nvcc"] = launcher(command)
+    finish["files"][f"{layout.NVCC}.profile"] = _NVCC_PROFILE
+    finish["links"][f"{layout.CUDA_HOME}/libexec/crt"] = "../bin/crt"
+
+
+def launcher(command: str) -> str:
+    return f'#!/bin/sh\nexec {command} "$@"\n'
