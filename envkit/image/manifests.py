@@ -18,6 +18,7 @@ CONFIG = "application/vnd.oci.image.config.v1+json"
 LAYER = "application/vnd.oci.image.layer.v1.tar+gzip"
 INDEXES = (INDEX, "application/vnd.docker.distribution.manifest.list.v2+json")
 MANIFESTS = (MANIFEST, "application/vnd.docker.distribution.manifest.v2+json")
+CONFIGS = (CONFIG, "application/vnd.docker.container.image.v1+json")
 SIF_CONFIG = "application/vnd.sylabs.sif.config.v1+json"
 SIF_LAYER = "application/vnd.sylabs.sif.layer.v1.sif"
 TITLE = "org.opencontainers.image.title"
@@ -138,6 +139,15 @@ def verified(
     yield held
 
 
+def _with_platform(image: Descriptor, read: Callable[[Descriptor], bytes], origin: object) -> Descriptor:
+    blob = Manifest.parse(read(image), origin).config
+    if blob.media_type not in (*CONFIGS, SIF_CONFIG):
+        return image
+    config = ImageConfig.parse(read(blob) or b"{}", origin)
+    platform = Platform(architecture=config.architecture, os=config.os)
+    return image.model_copy(update={"platform": platform}) if config.architecture else image
+
+
 def images_under(
     top: Iterable[Descriptor], read: Callable[[Descriptor], bytes], origin: object
 ) -> list[Descriptor]:
@@ -150,12 +160,7 @@ def images_under(
         if entry.media_type in INDEXES:
             queue += Index.parse(read(entry), origin).manifests
         elif entry.media_type in MANIFESTS and entry.digest not in found:
-            if entry.platform is None:
-                config = ImageConfig.parse(read(Manifest.parse(read(entry), origin).config), origin)
-                if config.architecture:
-                    platform = Platform(architecture=config.architecture, os=config.os)
-                    entry = entry.model_copy(update={"platform": platform})
-            found[entry.digest] = entry
+            found[entry.digest] = entry if entry.platform else _with_platform(entry, read, origin)
     return list(found.values())
 
 

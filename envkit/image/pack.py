@@ -1,6 +1,7 @@
 """From an assembled image to an OCI layout, a SIF or a squashfs: whole or not at all, and always the same."""
 
 import itertools
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Literal
 from envkit import progress
 from envkit.cache import Cache
 from envkit.errors import BuildError, InputError
-from envkit.files import human_size, replacing, sha256_json
+from envkit.files import human_size, replacing, sha256_json, write_text
 from envkit.image import oci, sif, stamps
 from envkit.image.apptainer import Launch
 from envkit.image.info import Assembled
@@ -18,6 +19,7 @@ from envkit.image.squashfs import blocks, pieces
 from envkit.image.squashfs.write import squashfs_of
 from envkit.image.streams import counted, write_hashed
 from envkit.image.tree import Tree
+from envkit.platforms import Cpu
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +59,7 @@ def pack(image: Assembled, format: Format, path: Path, cache: Cache) -> str:
     """Writes the image at `path`. Returns the digest of the OCI manifest, or of the file."""
     path = path.resolve()
     check_destination(format, path)
-    trees = [(tree.key, tree.layer) for tree in image.trees]
-    inputs = sha256_json([REVISION, format, oci.SETTINGS, blocks.SETTINGS, image.info.plain(), trees])
+    inputs = _inputs(image, format)
     with cache.lock("output", sha256_json(str(path))):
         if (stamp := stamps.recall(path, cache)) and stamp.inputs == inputs:
             return stamp.digest
@@ -68,7 +69,35 @@ def pack(image: Assembled, format: Format, path: Path, cache: Cache) -> str:
             else:
                 digest = _write_file(image, format, staged, cache)
         stamps.remember(path, stamps.Stamp(digest, inputs), cache)
+        write_text(
+            _last_output(image.info.lock_digest, image.info.platform, format, cache), json.dumps(str(path))
+        )
     return digest
+
+
+def was_packed(lock_digest: str, cpu: Cpu, cache: Cache) -> bool:
+    """Whether this cache has built that lock for that CPU, in any format."""
+    return any(_last_output(lock_digest, cpu, format, cache).exists() for format in FORMATS)
+
+
+def packed_at(image: Assembled, format: Format, cache: Cache) -> Path | None:
+    """Where this image was last written, if it is still there unchanged."""
+    try:
+        record = _last_output(image.info.lock_digest, image.info.platform, format, cache)
+        path = Path(json.loads(record.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+    stamp = stamps.recall(path, cache)
+    return path if stamp and stamp.inputs == _inputs(image, format) else None
+
+
+def _last_output(lock_digest: str, cpu: Cpu, format: Format, cache: Cache) -> Path:
+    return cache.root / "stamps" / sha256_json([stamps.FORMAT, lock_digest, cpu, format])
+
+
+def _inputs(image: Assembled, format: Format) -> str:
+    trees = [(tree.key, tree.layer) for tree in image.trees]
+    return sha256_json([REVISION, format, oci.SETTINGS, blocks.SETTINGS, image.info.plain(), trees])
 
 
 def _write_file(image: Assembled, format: Format, path: Path, cache: Cache) -> str:

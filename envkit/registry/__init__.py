@@ -1,0 +1,1 @@
+"""OCI registries, with no daemon: pushing and pulling images, base images, and any other blobs."""
