@@ -28,6 +28,8 @@ _KNOWN_SCHEMAS = re.compile(r".*/v0\.(0\.3|1\.\d+)\.json")
 _MAX_LABEL = 16
 _LABEL = "[0-9a-z_.]+"
 _LABELLED = re.compile(rf"([^-]+-[^-]+(?:-\d[^-]*)?-[^-\d][^-]*-[^-]+-[^-]+)-({_LABEL})\.whl")
+_OPERAND = r"""("[^"]*"|'[^']*'|\b[a-z_]+\b)"""
+_COMPARISON = re.compile(rf"{_OPERAND}\s*(==|!=|\bnot\s+in\b|\bin\b)\s*{_OPERAND}")
 
 Word = Annotated[str, StringConstraints(pattern=f"^{_LABEL}$")]
 Properties = dict[Word, dict[Word, list[Word]]]
@@ -124,6 +126,26 @@ def choose_variant(
         if None not in ranks and (among is None or label in among):
             ranked.append((label == NULL, ranks, label))
     return min(ranked)[-1] if ranked else None
+
+
+def settle_markers(requirement: str, label: str, properties: Properties) -> str:
+    """Replaces each variant marker by an ordinary one that is always true or always false."""
+    features = {(space, name): values for space in properties for name, values in properties[space].items()}
+    sets: dict[str, Collection[str]] = {
+        "variant_label": label,
+        "variant_namespaces": set(properties),
+        "variant_features": {"::".join(key) for key in features},
+        "variant_properties": {"::".join((*key, value)) for key in features for value in features[key]},
+    }
+
+    def settled(found: re.Match[str]) -> str:
+        if found[1] not in sets and found[3] not in sets:
+            return found[0]
+        left, right = (sets.get(word, re.sub(r"""[\s'"]""", "", word)) for word in (found[1], found[3]))
+        holds = str(left) in right if found[2].endswith("in") else left == right
+        return f'python_version {">=" if holds == (found[2] in ("==", "in")) else "<"} "3"'
+
+    return _COMPARISON.sub(settled, requirement)
 
 
 def describe_build(cuda: str, gpus: Sequence[str]) -> tuple[str, Properties]:

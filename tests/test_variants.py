@@ -5,9 +5,18 @@ import json
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
 
 from envkit.errors import InputError
-from envkit.variants import SCHEMA, choose_variant, describe_build, label_wheel, parse_variants, split_label
+from envkit.variants import (
+    SCHEMA,
+    choose_variant,
+    describe_build,
+    label_wheel,
+    parse_variants,
+    settle_markers,
+    split_label,
+)
 
 
 def nvidia(lower=None, upper=None, archs=""):
@@ -138,3 +147,19 @@ def test_what_is_no_wheel_leaves_nothing_behind(tmp_path):
     with pytest.raises(InputError, match="not a wheel"):
         label_wheel(wheel, "13.0", ["sm_90"], tmp_path / "out")
     assert list((tmp_path / "out").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("marker", "holds"),
+    [
+        ('"nvidia" in variant_namespaces', True),
+        ("'nvidia::sm_arch' not in variant_features", False),
+        ('"nvidia :: sm_arch :: 90_real" in variant_properties and os_name == "posix"', True),
+        ('"nvidia :: sm_arch :: 80_real" in variant_properties or os_name == "nt"', False),
+        ('variant_label == "cu13"', True),
+        ('variant_label != "cu13"', False),
+    ],
+)
+def test_variant_markers_become_ordinary_ones(marker, holds):
+    text = settle_markers(f"dep>=1; {marker}", "cu13", nvidia("13", archs="90_real"))
+    assert Requirement(text).marker.evaluate() == holds

@@ -70,7 +70,7 @@ class Inventory:
             host = self.subject.host(path)
             readable = os.path.isfile(host) and os.access(host, os.R_OK)
             facts = facts_of(host, self._cache) if readable else None
-            self._known[path] = facts and Binary(path, facts)
+            self._known[path] = Binary(path, facts) if facts else None
         return self._known[path]
 
     def python_files(self, binary: Binary) -> list[str]:

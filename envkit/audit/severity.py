@@ -42,8 +42,11 @@ class Judge:
     def findings(self) -> Iterator[Finding]:
         excuses: dict[Fault, list[str]] = defaultdict(list)
         for entry, faults in self._faults.items():
+            # A system's libraries for desktops and the like are no concern of a job.
+            is_system = self._subject.is_image and not entry.in_site and entry is not self._python
             for fault in faults:
-                excuses[fault].append(self._excuse(entry, fault))
+                if not (is_system and fault.kind == "backend"):
+                    excuses[fault].append(self._excuse(entry, fault))
         for fault, reasons in excuses.items():
             if fault.kind == "advice":
                 yield Finding(fault.cause, "warning", fault.binary.path, fault.message)

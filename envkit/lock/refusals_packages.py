@@ -32,7 +32,7 @@ def rule_faults(lock: Lock, cpu: Cpu) -> Iterator[InputError]:
     provided = lock.bases[cpu].provided if cpu in lock.bases else {}
     for name, recipe in lock.recipes.items():
         for rule in recipe.rules if name in versions else ():
-            if getattr(rule, "wheel_only", False) and (name in compiled or name in provided):
+            if rule.wheel_only and (name in compiled or name in provided):
                 continue
             if _admits(rule.when, versions[name]):
                 for problem, change in _breaches(name, rule, versions, lock.stack.cuda):

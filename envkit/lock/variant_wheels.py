@@ -115,9 +115,9 @@ class VariantWheels:
                 releases[version][label][link._replace(filename=plain)] = link
         for version, labelled in releases.items():
             best = {
-                label: files[plain]
+                label: files[file]
                 for label, files in labelled.items()
-                if (plain := wheels.best_file(files, str(version), ranks))
+                if (file := wheels.best_file(files, str(version), ranks))
             }
             if best := {label: link for label, link in best.items() if not link.yanked} or best:
                 listed = self._listed(name, next(iter(best.values())))
