@@ -33,6 +33,7 @@ class Report:
     """0 passed, 1 a check failed, 3 GPU checks could not run."""
     checks: tuple[CheckResult, ...]
     gpus: tuple[str, ...] = ()
+    bad_nodes: tuple[str, ...] = ()
     format: Literal[1] = 1
 
 

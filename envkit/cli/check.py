@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from envkit.cli.job import GpusOption, NodesOption, SiteOption
 from envkit.cli.run import BindOption, EditableOption, EnvOption, RunnerOption, run_options
 from envkit.cli.terminal import ImageArgument, JsonFlag, PlatformOption, emit, print_table
 from envkit.errors import InputError
@@ -29,6 +30,12 @@ def command(
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     as_json: JsonFlag = False,
+    slurm: Annotated[
+        bool, typer.Option("--slurm", help="Check each node of this allocation, or of a new one.")
+    ] = False,
+    nodes: NodesOption = 1,
+    gpus_per_node: GpusOption = None,
+    site: SiteOption = None,
     runner: RunnerOption = None,
     platform: PlatformOption = None,
     bind: BindOption = None,
@@ -49,7 +56,20 @@ def command(
         raise InputError(f"--junit {junit} is a folder.", remedy="Name a file.")
     cache, options = Cache(load_config()), run_options(runner, platform, bind, env, editable)
     selection = Selection(no_gpu, tuple(only or ()), timeout)
-    report = check_image(image, cache, options, selection)
+    if slurm:
+        from envkit.cluster.check import check_on_slurm
+        from envkit.cluster.site import load_slurm_site
+
+        if runner:
+            raise InputError(
+                "--runner does not go with --slurm.", remedy="Set `runtime` in the site profile."
+            )
+        profile = load_slurm_site(cache.config, site, gpus_per_node=gpus_per_node)
+        report = check_on_slurm(image, cache, profile, nodes, options, selection)
+    elif nodes > 1 or gpus_per_node is not None or site:
+        raise InputError("--nodes, --gpus-per-node and --site need --slurm.")
+    else:
+        report = check_image(image, cache, options, selection)
     if junit:
         write_text(junit, reports.junit(report, Path(image).name))
     emit(asdict(report)) if as_json else show(report)
@@ -69,8 +89,8 @@ def show(report: "Report") -> None:
     print_table(("NODE", "CHECK", "ON", "STATUS", "TIME", "DETAIL")[first:], (row[first:] for row in rows))
     counts = Counter(result.status for result in report.checks)
     print("\n" + ", ".join(f"{count} {status}" for status, count in counts.items()))
-    if nodes := sorted({result.node for result in failed if result.node}):
-        print(f"Bad nodes: {', '.join(nodes)}")
+    if report.bad_nodes:
+        print(f"Bad nodes: {', '.join(report.bad_nodes)}")
     for cause, remedy in {result.cause: result.remedy for result in report.checks if result.cause}.items():
         print(f"cause: {cause}\n  hint: {remedy}")
     if report.status == 3:

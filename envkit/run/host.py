@@ -29,7 +29,7 @@ _HOLD_THE_IMAGE = ("/", "/opt", "/usr", "/usr/local", "/usr/share", "/var", "/ru
 _PART_OF_THE_IMAGE = (
     *("/bin", "/sbin", "/lib", "/lib64", "/etc", "/proc", "/sys", "/usr/local/nvidia"),
     *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/include"),
-    *(layout.VENV, layout.PYTHON_PREFIX, layout.ENVKIT, layout.TOOLKIT, layout.CUDA_HOME),
+    *(layout.VENV, layout.PYTHON_PREFIX, layout.ENVKIT, layout.CUDA_HOME),
 )
 
 

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from envkit.config import RunnerName
 from envkit.errors import InputError
+from envkit.run.host import hides_the_image
 from envkit.run.sandbox import Bind
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -61,10 +62,21 @@ def parse_editable(text: str | Path) -> Path:
         raise InputError(f"--editable {text}: there is no such folder.")
     if ":" in str(checkout):
         raise InputError(f"--editable {text}: Python's path cannot hold a folder with ':' in its name.")
+    if hides_the_image(checkout):
+        raise InputError(f"--editable {text} would hide the image's own files.", remedy="Move the checkout.")
     return checkout
 
 
-def import_folder(checkout: Path) -> Path:
+def editable_binds(checkouts: Sequence[Path]) -> list[Bind]:
+    return [Bind(checkout, str(checkout), writable=True) for checkout in checkouts]
+
+
+def editable_variable(checkouts: Sequence[Path]) -> dict[str, str]:
+    """The image's Python puts these folders ahead of its own packages."""
+    return {"ENVKIT_EDITABLE": ":".join(str(_import_folder(path)) for path in checkouts)} if checkouts else {}
+
+
+def _import_folder(checkout: Path) -> Path:
     """The checkout, or its `src` if the packages are there."""
     source = checkout / "src"
     holds_packages = not (source / "__init__.py").exists() and any(source.rglob("*.py"))

@@ -65,4 +65,4 @@ class Podman:
 
     def _remove(self, container: str) -> None:
         """A container outlives a client that was killed."""
-        process.capture([self.program, "rm", "--force", "--ignore", "--time=0", container])
+        process.clean_up([self.program, "rm", "--force", "--ignore", "--time=0", container])

@@ -11,7 +11,7 @@ from envkit.image.info import ImageInfo
 from envkit.inside import layout
 from envkit.run import host
 from envkit.run.driver import find_driver, load_kernel_module
-from envkit.run.options import RunOptions, import_folder
+from envkit.run.options import RunOptions, editable_binds, editable_variable
 from envkit.run.prepare import Prepared, prepare
 from envkit.run.sandbox import Bind, Sandbox
 from envkit.run.skeleton import parents_first, resolve
@@ -33,9 +33,7 @@ def run_prepared(image: Prepared, command: Sequence[str], cache: Cache, options:
     cwd = os.path.normpath(os.path.join(here, options.pwd or "."))
     env = {**host.variables(os.environ), **image.info.env, "SHELL": "/bin/bash", "PWD": cwd}
     env.setdefault("HOME", os.path.expanduser("~"))
-    if options.editable:
-        env["ENVKIT_EDITABLE"] = ":".join(str(import_folder(checkout)) for checkout in options.editable)
-    env |= options.env
+    env |= {**editable_variable(options.editable), **options.env}
     binds = [*host.usual_binds(os.environ, here), *editable_binds(options.editable)]
     with cache.scratch("host") as scratch:
         if image.runner.name != "apptainer":
@@ -56,14 +54,6 @@ def run_prepared(image: Prepared, command: Sequence[str], cache: Cache, options:
         return image.runner.run(sandbox)
 
 
-def editable_binds(checkouts: Sequence[Path]) -> list[Bind]:
-    for checkout in filter(host.hides_the_image, checkouts):
-        raise InputError(
-            f"--editable {checkout} would hide the image's own files.", remedy="Move the checkout."
-        )
-    return [Bind(checkout, str(checkout), writable=True) for checkout in checkouts]
-
-
 def _is_folder(inside: str, root: Path, binds: Sequence[Bind]) -> bool:
     path = Path(inside)
     for bind in reversed(parents_first([*binds, *(Bind(Path(it), it) for it in ("/dev", "/proc", "/sys"))])):
@@ -78,4 +68,4 @@ def _warn(info: ImageInfo) -> None:
     from envkit.doctor import quick_findings
 
     for finding in quick_findings(info):
-        log.warning("[%s] %s", finding.cause, finding.message)
+        log.warning("[%s] %s\n  hint: %s", finding.cause, finding.message, finding.remedy)

@@ -1,0 +1,168 @@
+"""Checking every node of a Slurm allocation, and the network between them."""
+
+import itertools
+import logging
+import math
+import os
+import re
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from envkit import parallel, process, progress
+from envkit.cache import Cache
+from envkit.check.image import RUNNER, Selection
+from envkit.check.report import CheckResult, Report, explained, read_report
+from envkit.cluster import scheduler
+from envkit.cluster.image import JobImage, job_image
+from envkit.cluster.script import TEMPLATES, Job, job_script
+from envkit.cluster.site import slurm_directives
+from envkit.config import Site
+from envkit.errors import BuildError, InputError, NoGpuError
+from envkit.files import remove
+from envkit.inside import layout
+from envkit.run.options import RunOptions
+
+log = logging.getLogger(__name__)
+
+ALL_REDUCE_SECONDS = 180
+_STEPS_AT_ONCE = 32
+Nodes = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a command on some nodes left behind."""
+
+    nodes: Nodes
+    status: int
+    folder: Path
+    seconds: float
+
+    def text(self, name: str) -> str:
+        path = self.folder / name
+        return path.read_text(errors="replace")[-32_000:] if path.exists() else ""
+
+    def errors(self, node: str) -> str:
+        return self.text(f"{node}.err") or self.text("srun")
+
+
+@dataclass(frozen=True)
+class Allocation:
+    image: JobImage
+    site: Site
+    options: RunOptions
+    variables: dict[str, str]
+    folder: Path
+
+    def run(self, command: Sequence[str], nodes: Nodes, port: int = 0) -> Step:
+        folder, started = Path(tempfile.mkdtemp(dir=self.folder)), time.monotonic()
+        pattern = f"{str(folder).replace('%', '%%')}/%N"
+        srun = (
+            "--overlap",
+            "--kill-on-bad-exit=0",
+            "--wait=0",
+            f"--output={pattern}.out",
+            f"--error={pattern}.err",
+        )
+        options = self.options
+        if port:
+            options = replace(options, env={**options.env, "MASTER_PORT": str(port)})
+        job = Job(tuple(command), options=options, on_nodes=nodes, srun_options=srun)
+        (folder / "step.sh").write_text(job_script(job, self.image, self.site))
+        with (folder / "srun").open("wb") as output:
+            status = process.call(
+                ["bash", folder / "step.sh"], env=os.environ | self.variables, output=output
+            )
+        return Step(nodes, status, folder, round(time.monotonic() - started, 2))
+
+
+def check_on_slurm(
+    reference: str, cache: Cache, site: Site, nodes: int, options: RunOptions, selection: Selection
+) -> Report:
+    """Uses the allocation that this process is in, or else asks for `nodes` nodes."""
+    scheduler.require("srun")
+    image = job_image(reference, cache, site, options.platform, build=True)
+    directives = slurm_directives(site, "envkit-check", nodes)
+    with cache.in_use(), scheduler.allocation(directives) as variables:
+        names = tuple(scheduler.ask("scontrol", "show", "hostnames", variables["SLURM_JOB_NODELIST"]).split())
+        # Not in the temporary folder, which may be this machine's alone.
+        folder = Path(tempfile.mkdtemp(dir=cache.folder("jobs")))
+        try:
+            return _check(Allocation(image, site, options, variables, folder), names, selection)
+        finally:
+            remove(folder)
+
+
+def _check(allocation: Allocation, nodes: Nodes, selection: Selection) -> Report:
+    with progress.step(f"Checking {len(nodes)} nodes"):
+        step = allocation.run([*RUNNER, "--json", *selection.arguments()], nodes)
+    if step.status == InputError.exit_status and all(
+        step.errors(node).startswith("error: ") for node in nodes
+    ):
+        raise InputError(step.errors(nodes[0]).removeprefix("error: ").strip())
+    reports = {node: _report_of(node, step) for node in nodes}
+    checks = [replace(check, node=node) for node, report in reports.items() for check in report.checks]
+    statuses = {report.status for report in reports.values()}
+    # A node that sees fewer GPUs than its neighbours has lost one, though its own checks pass.
+    gpus = max(len(report.gpus) for report in reports.values())
+    for node, report in reports.items():
+        if len(report.gpus) < gpus and report.status != 1:
+            detail = f"this node sees {len(report.gpus)} GPUs, and another {gpus}"
+            checks.append(CheckResult("gpu count", "failed", True, detail, node=node))
+    failed = {check.node for check in checks if check.status == "failed"}
+    if sound := tuple(node for node in nodes if node not in failed):
+        with progress.step(f"All-reduce on {len(sound)} nodes"):
+            checks += _all_reduce(allocation, sound, gpus, math.ceil(selection.timeout or ALL_REDUCE_SECONDS))
+    bad = {check.node for check in checks if check.status == "failed"}
+    return Report(
+        status=1 if bad else NoGpuError.exit_status if NoGpuError.exit_status in statuses else 0,
+        checks=tuple(sorted(checks, key=lambda check: nodes.index(check.node))),
+        gpus=tuple(name for report in reports.values() for name in report.gpus),
+        bad_nodes=tuple(node for node in nodes if node in bad),
+    )
+
+
+def _report_of(node: str, step: Step) -> Report:
+    try:
+        return read_report(step.folder / f"{node}.out")
+    except (BuildError, OSError):
+        return Report(1, (_failure("start the image", node, step),))
+
+
+def _failure(name: str, node: str, step: Step, gpu: bool = False) -> CheckResult:
+    output = step.errors(node)
+    detail = output.strip().rpartition("\n")[2] or f"exit status {step.status}, and no output"
+    return explained(CheckResult(name, "failed", gpu, detail, step.seconds, output, node=node))
+
+
+def _all_reduce(allocation: Allocation, nodes: Nodes, gpus: int, seconds: int) -> list[CheckResult]:
+    command = [layout.PYTHON, "-c", (TEMPLATES / "all_reduce.py").read_text(), str(gpus), str(seconds)]
+    whole = allocation.run(command, nodes)
+    if whole.status == 0:
+        said = re.search(r"^all-reduce: (.*)", whole.text(f"{nodes[0]}.out"), re.MULTILINE)
+        detail = said[1] if said else ""
+        return [CheckResult("all-reduce", "passed", gpus > 0, detail, whole.seconds, node=it) for it in nodes]
+
+    def failing(groups: list[Nodes], first_port: int) -> list[Step]:
+        ports = range(first_port, first_port + len(groups))
+        trials = list(zip(groups, ports, strict=True))
+        steps = parallel.each(lambda trial: allocation.run(command, *trial), trials, _STEPS_AT_ONCE)
+        return [step for step in steps if step.status]
+
+    # One bad node fails every rank. So each is tried alone, and then with each of its two neighbours.
+    log.info("The all-reduce failed. Looking for the node at fault.")
+    failed = failing([(node,) for node in nodes], 15000) if len(nodes) > 1 else []
+    if not failed and len(nodes) > 2:
+        ring: list[Nodes] = [*itertools.pairwise(nodes), (nodes[0], nodes[-1])]
+        failed = failing(ring, 17500)
+    steps = {node: [step for step in failed or [whole] if node in step.nodes] for node in nodes}
+    most = max(map(len, steps.values()))
+    return [
+        _failure("all-reduce", node, steps[node][0], gpus > 0)
+        if len(steps[node]) == most
+        else CheckResult("all-reduce", "skipped", gpus > 0, "another node is at fault", node=node)
+        for node in nodes
+    ]

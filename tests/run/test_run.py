@@ -1,0 +1,182 @@
+import json
+import os
+import pty
+import pwd
+import signal
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from envkit.image.open import open_image
+from envkit.run.driver import find_driver
+from tests.support import engines, envkit, envkit_json
+from tests.support.hello import hello_image
+from tests.support.stand_in_driver import stand_in_driver
+
+LOOK_AROUND = """
+import ctypes, getpass, json, os, pwd, socket, sys
+def writable(folder):
+    try:
+        open(os.path.join(folder, "written"), "w").close()
+    except OSError:
+        return False
+    return True
+print("to stderr", file=sys.stderr)
+print(json.dumps({
+    "argv": sys.argv[1:], "stdin": sys.stdin.read(), "cwd": os.getcwd(), "env": dict(os.environ),
+    "user": pwd.getpwuid(os.getuid()).pw_name, "localhost": socket.gethostbyname("localhost"),
+    "writable": list(filter(writable, ("/", "/opt/venv", "/data", "/usr/share/new", os.environ["HOME"], "."))),
+    "data": os.listdir("/data"), "cuInit": ctypes.CDLL("libcuda.so.1").cuInit(0), "prefix": sys.prefix,
+    "kernel": [os.path.isdir(it) for it in ("/dev/shm", "/sys/devices")],
+}))
+sys.exit(42)
+"""
+
+
+@pytest.fixture(scope="module")
+def root(warm_cache):
+    return open_image("hello-cuda", warm_cache).root
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    return stand_in_driver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def image(engine, root):
+    """Each engine gets the form that is its own."""
+    format = {"apptainer": "sif", "docker": "oci"}.get(engine["ENVKIT_RUNNER"])
+    return hello_image(format) if format else root
+
+
+def test_a_command_gets_the_hosts_folders_streams_and_driver_but_not_its_toolchain(
+    engine, image, driver, tmp_path
+):
+    for name in ("home", "work", "data", "out"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "data/given").touch()
+    host = {"HOME": tmp_path / "home", "LD_LIBRARY_PATH": driver, "DRIVER_ERROR": 77, "KEPT": "a $b\n'c'"}
+    host |= {"CUDNN_HOME": "/host", "CC": "icc", "PYTHONPATH": "/host", "CHANGED": "host"}
+    words = ["two words", "", "$HOME", "--json"]
+    done = envkit(
+        *("run", image, "--bind", f"../data:/data:ro,{tmp_path}/out:/usr/share/new", "--env", "CHANGED=0,1"),
+        *("--", "python", "-c", LOOK_AROUND, *words),
+        status=42,
+        env=engine | host,
+        cwd=tmp_path / "work",
+        input="from stdin",
+    )
+    seen = json.loads(done.stdout)
+    env = seen.pop("env")
+    assert seen == {
+        "argv": words,
+        "stdin": "from stdin",
+        "cwd": str(tmp_path / "work"),
+        "user": pwd.getpwuid(os.getuid()).pw_name,
+        "localhost": "127.0.0.1",
+        "writable": ["/usr/share/new", str(tmp_path / "home"), "."],
+        "data": ["given"],
+        "cuInit": 77,
+        "prefix": "/opt/venv",
+        "kernel": [True, True],
+    }
+    assert "to stderr" in done.stderr
+    assert (env["KEPT"], env["CHANGED"]) == (host["KEPT"], "0,1")
+    assert not {"/host", "icc"} & set(env.values())
+    assert str(driver) not in env["LD_LIBRARY_PATH"]
+    assert (tmp_path / "out/written").stat().st_uid == os.getuid()
+
+
+def test_signals_reach_the_command_and_its_answer_comes_back(engine, image):
+    script = "trap 'echo usr1' USR1; trap 'exit 9' TERM; echo ready; while :; do sleep 0.1; done"
+    argv = [sys.executable, "-m", "envkit", "run", image, "--", "bash", "-c", script]
+    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(argv, env=os.environ | engine, **options) as child:
+        assert child.stdout.readline() == "ready\n"
+        child.send_signal(signal.SIGUSR1)
+        assert child.stdout.readline() == "usr1\n"
+        child.terminate()
+        assert child.wait(60) == 9
+
+
+def test_ctrl_c_in_a_shell_ends_only_the_running_command(engine, image):
+    pid, terminal = pty.fork()
+    if not pid:
+        os.execve(sys.executable, [sys.executable, "-m", "envkit", "shell", str(image)], os.environ | engine)
+
+    def type_after(prompt, keys):
+        seen = b""
+        while prompt not in seen:
+            seen += os.read(terminal, 4096)
+        os.write(terminal, keys)
+
+    type_after(b"envkit /", b"python -c 'import time; print(6 * 7007); time.sleep(600)'\n")
+    type_after(b"42042", b"\x03")
+    type_after(b"envkit /", b"exit 5\n")
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 5
+    os.close(terminal)
+
+
+def test_each_engine_passes_hello_cudas_cpu_checks(engine, image):
+    checks = envkit_json("check", image, "--no-gpu", env=engine)["checks"]
+    assert {(check["gpu"], check["status"]) for check in checks} == {(False, "passed"), (True, "skipped")}
+
+
+def test_a_sif_runs_under_apptainer_without_being_unpacked(tmp_path):
+    with engines.apptainer() as env:
+        env |= {"ENVKIT_CACHE_DIR": tmp_path}
+        assert envkit("run", hello_image("sif"), "--", "printenv", "APPTAINER_NAME", env=env).stdout.strip()
+    assert not list(tmp_path.glob("*/unpacked/*"))
+
+
+def test_an_image_runs_with_an_empty_cache_and_the_hosts_bubblewrap(root, tmp_path):
+    envkit("run", root, "--", "sh", "-c", "kill -SEGV $$", env={"ENVKIT_CACHE_DIR": tmp_path}, status=139)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size]
+
+
+def test_a_missing_command_or_folder_is_named(root):
+    assert "no-such-program" in envkit("run", root, "--", "no-such-program", status=127).stderr
+    assert "--bind" in envkit("run", root, "--pwd", "/nowhere", "--", "pwd", status=2).stderr
+    assert envkit("run", root, "--pwd", "/opt/venv", "--", "pwd").stdout == "/opt/venv\n"
+
+
+def test_a_working_folder_that_would_hide_the_image_is_left_out(root):
+    done = envkit("run", root, "--", "pwd", cwd="/usr/lib")
+    assert done.stdout == "/\n"
+    assert "Starting in /" in done.stderr
+
+
+def test_an_editable_checkout_comes_ahead_of_the_images_copy(root, tmp_path):
+    module = envkit_json("check", root, "--only", "import")["checks"][0]["name"].removeprefix("import ")
+    (tmp_path / "src" / module).mkdir(parents=True)
+    (tmp_path / "src" / module / "__init__.py").write_text("print('edited')")
+    assert (
+        envkit("run", root, "--editable", tmp_path, "--", "python", "-c", f"import {module}").stdout
+        == "edited\n"
+    )
+
+
+def test_without_a_gpu_check_ends_with_3_and_says_why(tmp_path):
+    done = envkit(
+        "check", "hello-cuda", "--junit", tmp_path / "out.xml", env={"CUDA_VISIBLE_DEVICES": ""}, status=3
+    )
+    assert "no GPU" in done.stdout
+    assert find_driver() or "gpu-not-passed-to-container" in done.stdout
+    assert int(ElementTree.parse(tmp_path / "out.xml").getroot()[0].get("errors")) >= 2
+
+
+def test_check_names_the_cause_when_the_gpu_is_not_the_images(root, driver):
+    env = {"LD_LIBRARY_PATH": driver, "DRIVER_SM": 70}
+    (result,) = envkit_json("check", root, "--only", "gpu driver", env=env, status=1)["checks"]
+    assert (result["status"], result["cause"]) == ("failed", "no-kernel-image")
+
+
+@pytest.mark.slow
+def test_an_image_of_the_other_cpu_runs_its_subprocesses_and_its_checks():
+    other = "aarch64" if os.uname().machine == "x86_64" else "x86_64"
+    code = "import subprocess; subprocess.run(['uname', '-m'])"
+    assert envkit("run", "hello-cuda", "--platform", other, "--", "python", "-c", code).stdout == f"{other}\n"
+    envkit("check", "hello-cuda", "--platform", other, "--no-gpu")

@@ -1,0 +1,76 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from envkit.errors import BuildError, FetchError
+from envkit.run.sandbox import Bind, Sandbox
+from envkit.run.select import select_runner
+from tests.support import require
+
+SYSTEM = tuple(Bind(Path(it).resolve(), it) for it in ("/usr", "/bin", "/lib", "/lib64") if os.path.isdir(it))
+
+
+def no_download():
+    raise FetchError("there is no network")
+
+
+def test_a_compile_sees_no_network_no_host_variables_and_cannot_change_its_root(
+    engine, cache, tmp_path, monkeypatch
+):
+    for name, value in (engine | {"HOST_ONLY": "1"}).items():
+        monkeypatch.setenv(name, value)
+    require("bwrap")
+    root, work = tmp_path / "root", tmp_path / "a, b"
+    (root / "opt/given").mkdir(parents=True)
+    (root / "opt/given/file").write_text("from the root\n")
+    work.mkdir()
+    script = f"""
+        cat /opt/given/file; id -u; cat /proc/sys/kernel/hostname
+        grep -o '^ *[a-z0-9]*:' /proc/net/dev | tr -d ' '
+        env | grep -o '^[A-Z_]*=' | sort | xargs
+        for path in /new /opt/given/new /opt/given/file; do touch $path 2>/dev/null && echo wrote $path; done
+        test -e {tmp_path} && echo sees the host
+        printf %s "$TEXT" > made; exit 7
+    """
+    env = {"PATH": "/usr/bin:/bin", "TEXT": "$(id) 'a'\nb"}
+    binds = (*SYSTEM, Bind(work, "/opt/work", writable=True))
+    runner = select_runner(cache, no_download, name=engine["ENVKIT_RUNNER"])
+    with (tmp_path / "log").open("wb") as output:
+        status = runner.run(Sandbox(root, ("sh", "-c", script), env, binds, "/opt/work"), output)
+    said = (tmp_path / "log").read_text().splitlines()
+    assert status == 7, said
+    assert said[-5:] == ["from the root", str(os.getuid()), "envkit", "lo:", "PATH= PWD= TEXT="]
+    assert (work / "made").read_text() == env["TEXT"]
+    assert [str(path.relative_to(root)) for path in sorted(root.rglob("*"))] == [
+        "opt",
+        "opt/given",
+        "opt/given/file",
+    ]
+
+
+def test_the_hosts_bubblewrap_serves_where_the_locked_one_cannot_start(cache):
+    runner = select_runner(cache, lambda: (shutil.which("false"),), name="bubblewrap", last_bwrap=no_download)
+    assert runner.program == (require("bwrap"),)
+
+
+def test_where_nothing_works_one_error_gives_every_reason(cache, tmp_path, monkeypatch):
+    (tmp_path / "bwrap").write_text(
+        "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
+    )
+    (tmp_path / "bwrap").chmod(0o755)
+    (tmp_path / "docker").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
+    with pytest.raises(BuildError) as raised:
+        select_runner(cache, no_download)
+    assert raised.value.cause == "fakeroot-or-userns-unavailable"
+    for reason in (
+        "no network",
+        "uid map",
+        "apptainer is not on PATH",
+        "podman is not on PATH",
+        "docker: Docker",
+    ):
+        assert reason in raised.value.message
