@@ -8,6 +8,7 @@ import bisect
 import functools
 import itertools
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO
@@ -20,7 +21,7 @@ OVERLAP = 1 << 12
 EXCERPT = 300
 
 _DROPPED = bytes([*range(33), *b"\"'`|\\", *range(127, 256)])
-_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 # Colours whose escape byte was lost or spelled out, as in pasted and JSON logs.
 _PASTED_COLOUR = re.compile(rb"\[(?:\d\d?(?:;\d{1,3})*m|[mK](?![a-z]))")
@@ -43,7 +44,7 @@ def squeeze(text: bytes) -> bytes:
 
 
 def blur(text: bytes) -> bytes:
-    """Makes all digits alike, so that most lines of a long log become repeats."""
+    """Makes all digits alike, hexadecimal too, so that most lines of a long log become repeats."""
     return text.translate(_ZEROS)
 
 
@@ -62,6 +63,12 @@ def _uncoloured(data: bytes) -> bytes:
     return _PASTED_COLOUR.sub(b"", _ESCAPE.sub(b"", data))
 
 
+@functools.cache
+def _samples_of(cue: bytes) -> list[int]:
+    """Wherever the cue stands, one of these is among its block's samples. A short cue has none."""
+    return [int.from_bytes(cue[start : start + 8], sys.byteorder) for start in range(4) if len(cue) >= 11]
+
+
 @dataclass
 class Block:
     data: bytes
@@ -70,14 +77,24 @@ class Block:
 
     def mentions(self, cue: bytes) -> bool:
         if cue not in self._mentioned:
-            self._mentioned[cue] = cue in self._outline
+            samples = _samples_of(cue)
+            possible = not samples or not self._samples.isdisjoint(samples)
+            self._mentioned[cue] = possible and cue in self._outline
         return self._mentioned[cue]
 
     @functools.cached_property
     def _outline(self) -> bytes:
-        """Each kind of line once, blurred and squeezed: a cheap way to rule a phrase out."""
-        kinds = b"\n".join(dict.fromkeys(blur(self.data).split(b"\n")))
-        return b"".join(_squeezed_lines(_uncoloured(kinds).split(b"\n")))
+        """Blurred and squeezed, with each kind of line only once where that saves much."""
+        kinds = dict(zip(blur(self.data).split(b"\n"), self.data.split(b"\n"), strict=True))
+        if len(self.data) < BLOCK or 4 * len(kinds) > self.data.count(b"\n"):
+            return blur(self.squeezed)
+        return blur(b"".join(_squeezed_lines(_uncoloured(b"\n".join(kinds.values())).split(b"\n"))))
+
+    @functools.cached_property
+    def _samples(self) -> set[int]:
+        """The eight bytes at every fourth place. One look-up here spares a search of the whole outline."""
+        parts = (memoryview(self._outline)[start:] for start in (0, 4))
+        return set().union(*(part[: len(part) // 8 * 8].cast("Q") for part in parts))
 
     @functools.cached_property
     def _lines(self) -> list[bytes]:
@@ -106,8 +123,8 @@ def _excerpt(line: bytes, from_end: int) -> str:
     """The part of a long line around the point that has `from_end` squeezed bytes after it."""
     text = redact(line.decode(errors="replace"))
     if len(text) > EXCERPT:
-        kept = [index for index, letter in enumerate(text) if squeeze(letter.encode())] or [0]
-        start = max(0, min(kept[max(0, len(kept) - from_end)] - EXCERPT // 3, len(text) - EXCERPT))
+        point = bisect.bisect(range(len(text)), -from_end, key=lambda at: -len(squeeze(text[at:].encode())))
+        start = max(0, min(point - EXCERPT // 3, len(text) - EXCERPT))
         text = "..." * (start > 0) + text[start : start + EXCERPT] + "..." * (start + EXCERPT < len(text))
     return "".join(letter if letter.isprintable() else " " for letter in text).strip()
 

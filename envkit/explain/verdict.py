@@ -16,6 +16,8 @@ from envkit.explain.text import Block, blocks
 
 CONVINCING = 50
 """A cause with a lower score is named only as an alternative to one that reaches this."""
+PROOF = 85
+"""A lower score does not count if the log goes on to end in success."""
 MAX_CAUSES = 3
 MAX_LINES = 6
 
@@ -49,38 +51,42 @@ def explain_text(text: str) -> list[Explanation]:
 
 
 def explain_stream(stream: IO[bytes]) -> list[Explanation]:
-    return _rank(*_scan(stream))
-
-
-def _scan(stream: IO[bytes]) -> tuple[dict[int, Quote], set[str]]:
-    """Where each sign (by its index) first shows, and which contexts the log has."""
     known = signs()
     seen: dict[int, Quote] = {}
     contexts: set[str] = set()
+    block = None
     for block in blocks(stream):
-        contexts |= {
-            name for name in known.contexts.keys() - contexts if any(spans(known.contexts[name], block))
-        }
+        unseen = known.contexts.keys() - contexts
+        contexts |= {name for name in unseen if any(spans(known.contexts[name], block))}
         excused = functools.cache(functools.partial(_harmless_places, block))
         for index, sign in enumerate(known.sign):
             if index not in seen and contexts.isdisjoint(sign.unless):
                 counting = (span for span in spans(sign.match, block) if span[0] not in excused())
                 if span := next(counting, None):
                     seen[index] = block.quote(*span)
-    return seen, contexts
+    return _rank(seen, contexts, _final_success(block) if block else 0)
+
+
+def _final_success(block: Block) -> int:
+    """The line on which the log reports success, if no failure follows it."""
+    success, failure = (
+        max(spans(signs().contexts[name], block), default=(0, 0)) for name in ("succeeded", "failure")
+    )
+    return max(block.quote(*success)) if success > failure else 0
 
 
 def _harmless_places(block: Block) -> set[int]:
     return {place for span in spans(signs().harmless, block) for place in range(*span)}
 
 
-def _rank(seen: dict[int, Quote], contexts: set[str]) -> list[Explanation]:
+def _rank(seen: dict[int, Quote], contexts: set[str], success_line: int) -> list[Explanation]:
     evidence: dict[str, list[tuple[int, Quote]]] = defaultdict(list)
     for index, quote in seen.items():
         sign = signs().sign[index]
         if contexts.issuperset(sign.given) and contexts.isdisjoint(sign.unless):
             for cause, score in sign.causes.items():
-                evidence[cause].append((score, quote))
+                if score >= PROOF or min(quote) > success_line:
+                    evidence[cause].append((score, quote))
     for found in evidence.values():
         found.sort(key=lambda item: -item[0])
     # Between equal scores the earlier line wins, since a failure comes before its consequences.
