@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from envkit import parallel, process, progress
 from envkit.cache import Cache
@@ -17,6 +16,7 @@ from envkit.errors import BuildError, InputError
 from envkit.fetch.store import Store
 from envkit.files import human_size, remove, sha256_json, write_text
 from envkit.image.info import Assembled, Unpacked
+from envkit.image.pack import Format, check_destination, pack, prepare
 from envkit.image.root import finished_tree, link_root, root_key
 from envkit.image.tree import Tree
 from envkit.inside import finish
@@ -28,10 +28,7 @@ from envkit.tools import Tools
 
 log = logging.getLogger(__name__)
 
-Format = Literal["oci", "sif", "squashfs"]
-FORMATS: tuple[Format, ...] = ("oci", "sif", "squashfs")
-
-# Disk needed for each byte downloaded: the download, its unpacked tree, and for each format two packed copies.
+# Disk for each byte downloaded: the download and its unpacked tree, and for each format two packed copies.
 _UNPACKED, _PACKED = 3.5, 2
 
 
@@ -61,18 +58,22 @@ def build(
     offline: bool = False,
 ) -> tuple[Built, list[Image]]:
     """Writes `NAME-CPU.FORMAT` for each format, into `out` or else the cache."""
-    from envkit.image.pack import pack
-
+    paths = {kind: image_path(locked, platform, kind, cache, out) for kind in formats}
+    for kind, path in paths.items():
+        check_destination(kind, path)
     with cache.in_use():
         built = _Builder(locked, platform, cache, offline).assemble(formats)
         _audit(built.assembled, cache)
-        # Stacks of one name in different folders must not replace each other's images.
-        folder = out.resolve() if out else cache.folder("images") / sha256_json(str(locked.path))[:12]
-        paths = {kind: folder / f"{locked.name}-{platform}.{kind}" for kind in formats}
         return built, [
             Image(platform, kind, path, pack(built.assembled, kind, path, cache))
             for kind, path in paths.items()
         ]
+
+
+def image_path(locked: Locked, platform: Cpu, kind: Format, cache: Cache, out: Path | None) -> Path:
+    # In the cache, stacks of one name in different folders must not replace each other's images.
+    folder = out.resolve() if out else cache.root / "images" / sha256_json(str(locked.path))[:12]
+    return folder / f"{locked.name}-{platform}.{kind}"
 
 
 def assemble(locked: Locked, platform: Cpu, cache: Cache, *, offline: bool = False) -> Built:
@@ -117,10 +118,7 @@ class _Builder:
         downloaded = [part for part in self.plan.image if part.package]
 
         def unpack_and_compress() -> None:
-            with progress.step("") as step:
-                trees = self.tools.trees.get_all(downloaded, {})
-                step.summary = f"Fetched and unpacked {len(trees)} packages"
-            self._compress(trees, formats)
+            self._compress(self.tools.trees.get_all(downloaded, {}, summary=True), formats)
 
         wheels = Wheels()
 
@@ -178,14 +176,13 @@ class _Builder:
         )
         if needed > free:
             raise BuildError(
-                f"This build needs about {human_size(needed)} in {self.cache.root}, which has {human_size(free)} free.",
-                remedy="Free some space, run `envkit cache prune`, or point ENVKIT_CACHE_DIR at a larger disk.",
+                f"This build needs about {human_size(needed)} in {self.cache.root}, "
+                f"which has {human_size(free)} free.",
+                remedy="Free some space, run `envkit cache prune`, or move ENVKIT_CACHE_DIR.",
                 cause="out-of-space",
             )
 
     def _compress(self, trees: Sequence[Tree], formats: Sequence[Format]) -> None:
-        from envkit.image.pack import prepare
-
         for kind in formats:
             for tree in trees:
                 prepare(tree, kind, self.cache)
@@ -215,14 +212,11 @@ def _audit(image: Assembled, cache: Cache) -> None:
     def make(staged: Path) -> None:
         from envkit.audit import audit_root
 
-        with progress.step("Auditing") as step:
-            findings = audit_root(Unpacked(image.info, link_root(image.trees, cache)), cache)
-            errors = [finding for finding in findings if finding.severity == "error"]
-            step.summary = f"Audited ({len(errors)} errors, {len(findings) - len(errors)} warnings)"
-        if errors:
+        findings = audit_root(Unpacked(image.info, link_root(image.trees, cache)), cache)
+        if errors := [finding for finding in findings if finding.severity == "error"]:
             raise BuildError(
                 "\n  ".join(["The image would not work:", *(f"{e.file}: {e.message}" for e in errors[:10])]),
-                remedy=f'`envkit audit` has the details. To build it anyway, add `allow = ["{errors[0].cause}"]`.',
+                remedy=f'See `envkit audit`. To build it anyway, add `allow = ["{errors[0].cause}"]`.',
                 cause=errors[0].cause,
             )
         staged.touch()

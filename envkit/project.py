@@ -26,7 +26,7 @@ def current_lock(stack: Stack) -> Lock:
     lock = read_lock(stack.lock_path)
     if lock.definition != stack.digest():
         raise InputError(
-            f"{stack.lock_path} is stale: {stack.path.name}, or a recipe or local source that it uses, has changed.",
+            f"{stack.lock_path} is stale: {stack.path.name}, a recipe or a local source has changed.",
             remedy=remedy,
             cause="stale-lock",
         )

@@ -8,10 +8,12 @@ from pathlib import Path
 from envkit.errors import BuildError
 
 _OUT_OF_MEMORY = re.compile(
-    r"Killed signal terminated program|died due to signal 9|^Killed$|virtual memory exhausted|SIGKILL|code=137"
+    r"Killed signal terminated program|died due to signal 9|^Killed$|"
+    r"virtual memory exhausted|SIGKILL|code=137"
 )
 _COMPILER_ERROR = re.compile(
-    r"(: (fatal |catastrophic )?error( #\S+)?:|undefined reference to|nvcc (fatal|error) |^CMake Error|ld: cannot )"
+    r"(: (fatal |catastrophic )?error( #\S+)?:|undefined reference to|"
+    r"nvcc (fatal|error) |^CMake Error|ld: cannot )"
 )
 _PYTHON_ERROR = re.compile(r"^([\w.]*(Error|Exception)\b|error: )")
 

@@ -35,6 +35,10 @@ class Addresses:
         prefix = max((p for p in self.mirrors if "://" in p and url.startswith(p)), key=len, default=None)
         return url if prefix is None else self.mirrors[prefix] + url.removeprefix(prefix)
 
+    def registry(self, reference: str) -> str:
+        """A mirror of a registry is written as `"docker://REGISTRY" = "docker://MIRROR"`."""
+        return self.redirect(f"docker://{reference}")
+
     def bases(self, origin: str) -> list[str]:
         """The addresses of an archive, channel or index, best first, with no slash at the end."""
         if origin.startswith("index:"):
@@ -122,7 +126,7 @@ def _users_channel(name: str) -> str:
     import yaml
 
     alias = os.environ.get("CONDA_CHANNEL_ALIAS")
-    files = (os.environ.get("CONDARC", ""), Path.home() / ".condarc", "/etc/conda/.condarc")
+    files = (os.environ.get("CONDARC", ""), os.path.expanduser("~/.condarc"), "/etc/conda/.condarc")
     for path in filter(os.path.isfile, files):
         settings = yaml.safe_load(read_text(Path(path))) or {}
         alias = alias or (settings.get("custom_channels") or {}).get(name) or settings.get("channel_alias")

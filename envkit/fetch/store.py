@@ -67,6 +67,9 @@ class Downloader:
                 f"{file.filename} is not in the cache, or is damaged there, and the network is off.",
                 remedy="Build once without --offline, or use a bundle.",
             )
+        if file.origin == "registry":
+            self._pull(file, staged)
+            return
         # Its name is fixed, so that the next run resumes a download that this one did not finish.
         partial = self.cache.folder("downloads") / file.sha256
         problems, cause = [], ""
@@ -92,6 +95,15 @@ class Downloader:
         raise FetchError(
             "\n  ".join([f"Cannot fetch {file.filename}:", *problems]), remedy=remedy, cause=cause
         )
+
+    def _pull(self, layer: File, staged: Path) -> None:
+        from envkit.image.manifests import Descriptor
+        from envkit.registry.client import connect
+
+        blob = Descriptor(
+            media_type="application/octet-stream", digest=f"sha256:{layer.sha256}", size=layer.size
+        )
+        connect(self.addresses.registry(layer.path)).download(blob, staged)
 
     def _copy_local(self, portable: str, staged: Path) -> None:
         path = local_path(portable, self._lock_path)

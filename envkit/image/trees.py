@@ -14,7 +14,26 @@ from envkit.image.tree import Tree, is_intact, seal
 from envkit.inside import unpack
 from envkit.inside.archives import ArchiveError
 from envkit.inside.resources import usable_cores
+from envkit.lock.model import File
 from envkit.plan import Part
+
+
+def base_tree(layers: Sequence[File], store: Downloader) -> Tree:
+    """The user's base image, with its layers applied."""
+
+    def make(staged: Path) -> None:
+        from envkit.image.layers import apply_layers
+        from envkit.image.streams import file_chunks
+
+        store.fetch_all(layers)
+        with progress.step("Unpacking the base image"):
+            apply_layers(
+                (file_chunks(store.fetch(layer)) for layer in layers), staged / "root", "The base image"
+            )
+            seal(staged)
+
+    key = sha256_json(["base", [layer.sha256 for layer in layers]])
+    return Tree("base", "base", store.cache.entry("trees", key, make, lambda f: is_intact(Tree("", "", f))))
 
 
 class Trees:
@@ -35,6 +54,8 @@ class Trees:
 
     def get(self, part: Part, wheel: Path | None = None) -> Tree:
         """`wheel` is the compiled one, for a part that has no package."""
+        if part.layers:
+            return base_tree(part.layers, self._store)
 
         def make(staged: Path) -> None:
             archive = self._store.fetch(part.package) if part.package else wheel
@@ -59,7 +80,11 @@ class Trees:
         return Tree(part.name, part.layer, folder)
 
     def get_all(
-        self, parts: Sequence[Part], wheels: Mapping[str, Path], title: str = "Unpacking"
+        self,
+        parts: Sequence[Part],
+        wheels: Mapping[str, Path],
+        title: str = "Unpacking",
+        summary: bool = False,
     ) -> list[Tree]:
         """Downloads overlap with unpacking, and the largest packages start first."""
 
@@ -74,6 +99,7 @@ class Trees:
         by_size = sorted(set(parts), key=size, reverse=True)
         with progress.step(title, sum(map(size, by_size))) as step:
             trees = dict(zip(by_size, parallel.each(get, by_size, CONNECTIONS + usable_cores()), strict=True))
+            step.summary = f"Fetched and unpacked {len(parts)} packages" * (summary and self.unpacked > 0)
         return [trees[part] for part in parts]
 
 

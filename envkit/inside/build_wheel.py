@@ -5,6 +5,7 @@ The host's Python runs this, and starts the target's Python for the package's bu
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +43,19 @@ def _backend(project: Path) -> list[str]:
     return [backend, f"{layout.BUILD}/dist", *table.get("backend-path", [])]
 
 
+def _write_driver_stub(env: dict[str, str]) -> None:
+    """NVIDIA's wheels have no library for `-lcuda`. A linker needs only the names, which cuda.h has."""
+    header, stubs = Path(layout.CUDA_HOME, "include/cuda.h"), Path(layout.STUBS)
+    if header.exists() and Path(layout.CUDA_HOME, "lib64/stubs").is_symlink():
+        names = sorted(set(re.findall(rb"\bcu[A-Z]\w+", header.read_bytes())))
+        source = b"".join(
+            b".globl %s\n.type %s, %%function\n%s: ret\n" % (name, name, name) for name in names
+        )
+        stubs.mkdir(exist_ok=True)
+        command = ["gcc", "-shared", "-nostdlib", "-Wl,-soname,libcuda.so.1", "-xassembler", "-"]
+        subprocess.run([*command, "-o", stubs / "libcuda.so"], input=source, env=env, check=True)
+
+
 def main() -> int:
     build = Path(layout.BUILD)
     job: Job = json.loads((build / "job.json").read_bytes())
@@ -50,6 +64,7 @@ def main() -> int:
     os.umask(0o022)
     for folder in (build / "dist", Path(env["HOME"])):
         folder.mkdir(exist_ok=True)
+    _write_driver_stub(env)
     for patch in job["patches"]:
         command = ["patch", "-p1", "--batch", "--forward", "--no-backup-if-mismatch"]
         if subprocess.run(command, input=patch.encode(), cwd=build / "source", env=env).returncode:

@@ -80,6 +80,8 @@ def main(program: str, arguments: "list[str]") -> None:
             arguments.append("--objdir-as-tempdir")
     elif any(not word.startswith("-") for word in arguments):
         arguments += ["-idirafter", f"{layout.CUDA_HOME}/include", f"-L{layout.CUDA_HOME}/lib64"]
+    if "-lcuda" in arguments:
+        arguments.append(f"-L{layout.STUBS}")
     command = [program, *arguments]
     if compiling:
         _hold_slot()

@@ -1,4 +1,4 @@
-"""Turns unpacked packages into a working root: what their install scripts would have done, and envkit's own."""
+"""Turns unpacked packages into a working root: what install scripts would do, and envkit's own files."""
 
 import os
 import re
@@ -132,7 +132,7 @@ def _alternatives(scripts: str) -> list[tuple[str, str]]:
 
 
 def _gather_cuda(root: Root, site_packages: str) -> None:
-    """One CUDA_HOME over NVIDIA's wheels, so that compilers and programs see the libraries that torch loads."""
+    """One CUDA_HOME over NVIDIA's wheels, so that everything sees the libraries that torch loads."""
     include, lib = f"{layout.CUDA_HOME}/include", f"{layout.CUDA_HOME}/lib64"
     libraries = root.glob(f"{site_packages}/nvidia", "*/lib")
     root.write("/etc/ld.so.conf.d/envkit.conf", "".join(f"{path}\n" for path in (*libraries, lib)).encode())

@@ -12,7 +12,7 @@ class GitError(Exception):
 
 
 def git(folder: Path, url: str, mirrors: Mapping[str, str], *arguments: str) -> str:
-    """`mirrors` maps URL prefixes. They may hold credentials, so they go by the environment and stay unstored."""
+    """`mirrors` maps URL prefixes. They may hold credentials, so they go by the environment."""
     settings = [("core.autocrlf", "false"), ("core.hooksPath", os.devnull), ("core.symlinks", "true")]
     settings += [(f"url.{mirror}.insteadOf", prefix) for prefix, mirror in mirrors.items() if "://" in prefix]
     if url.startswith("file:"):

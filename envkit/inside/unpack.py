@@ -27,7 +27,8 @@ _TOOLKIT_PATHS = (
 
 
 class Placement(NamedTuple):
-    how: Literal["deb", "conda", "wheel", "toolkit"]
+    how: Literal["deb", "conda", "wheel", "toolkit", "base"]
+    """`base` is the user's base image, which is not unpacked here."""
     prefix: str = ""
     """The prefix of a conda package, or the site-packages of a wheel."""
     only: str = ""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pysequoia
 from debian.deb822 import Deb822, PkgRelation, Release
-from debian.debian_support import version_compare
+from debian.debian_support import Version, version_compare
 
 from envkit import shipped
 from envkit.errors import FetchError, InputError
@@ -75,7 +75,7 @@ class Archive:
     def resolve(
         self, cpu: Cpu, names: Iterable[str], skip: Iterable[str], old: Sequence[Package]
     ) -> list[Package]:
-        """`names` and their dependencies, less `skip`. The `old` versions stay if what is added accepts them."""
+        """`names` with dependencies, less `skip`. The `old` versions stay if what is added accepts them."""
         names, skip, lists = sorted(set(names)), sorted(skip), list(self._lists(cpu))
 
         def make(staged: Path) -> None:
@@ -112,9 +112,7 @@ class _Index:
 
     def _newest(self, name: str) -> dict[str, str]:
         versions = [dict(Deb822(text)) | {"origin": origin} for origin, text in self._paragraphs[name]]
-        return max(
-            versions, key=functools.cmp_to_key(lambda a, b: version_compare(a["Version"], b["Version"]))
-        )
+        return max(versions, key=lambda fields: Version(fields["Version"]))
 
     def closure(self, names: Sequence[str], skip: Sequence[str], where: str) -> list[dict[str, str]]:
         chosen: dict[str, dict[str, str]] = {}

@@ -29,7 +29,7 @@ Commit = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40}$")]
 
 class File(Model):
     origin: Text
-    """`debian`, `debian-security`, `conda-forge`, `pypi`, `index:NAME`, `url` or `local`."""
+    """`debian`, `debian-security`, `conda-forge`, `pypi`, `index:NAME`, `url`, `registry` or `local`."""
     path: Text
     """Under the archive or channel; a file name on an index; a URL; or a path relative to the lock."""
     size: int = Field(ge=0)
@@ -90,11 +90,19 @@ class Base(Model):
 
     reference: Text
     digest: Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
-    size: int = 0
+    layers: tuple[File, ...]
+    glibc: str = ""
+    nvcc: bool = False
+    """Whether it has its own CUDA compiler."""
+    site_packages: tuple[Text, ...] = ()
     python: Text = ""
     """The path of its interpreter, when it provides Python packages."""
     provided: dict[PackageName, Word] = Field(default_factory=dict)
     env: dict[Text, Text] = Field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return sum(layer.size for layer in self.layers)
 
 
 class Settings(Model):

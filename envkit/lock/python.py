@@ -22,7 +22,9 @@ from envkit.lock.model import File, Lock, Package, Source
 from envkit.lock.recipes import Recipes
 from envkit.lock.system import system
 from envkit.lock.uv import NeedsMetadata, Pin, Request, Uv
+from envkit.lock.variant_wheels import VariantWheels
 from envkit.platforms import Cpu
+from envkit.variants import split_label
 
 Resolved = dict[str, Package | Source]
 
@@ -40,12 +42,21 @@ class PythonResolver:
 
     def __post_init__(self) -> None:
         self._direct: Resolved = {}
-        self._provided: Collection[str] = ()
+        self._provided: Mapping[str, str] = {}
         self._old_sources = {
             s.name: s for s in (self.old.sources if self.old else ()) if s.name not in self.upgrade
         }
         self._old_wheels = [p for p in (self.old.packages if self.old else ()) if p.kind == "wheel"]
         self._warned: set[str] = set()
+        self._variants = VariantWheels(
+            self.definition,
+            self.python,
+            self.glibc,
+            self.uv,
+            self.downloader,
+            self._variant_index,
+            self._file,
+        )
         for name, spec in self.definition.sources.items():
             if spec.index:
                 origin = f"index:{spec.index}"
@@ -72,7 +83,7 @@ class PythonResolver:
             if file.path.endswith(".whl"):
                 metadata = wheel_metadata(self.downloader.fetch(file))
                 self._direct[name] = _package(name, metadata["Version"], file)
-                tag = "-".join(file.filename.removesuffix(".whl").split("-")[-3:])
+                tag = "-".join(split_label(file.filename)[0].removesuffix(".whl").split("-")[-3:])
                 requires = metadata.get_all("Requires-Dist", [])
                 self.uv.offer(name, [self.uv.stand_in(name, metadata["Version"], requires, tag)])
                 return
@@ -95,7 +106,7 @@ class PythonResolver:
         old = {p.name: p.version for p in self._old_wheels if any(use in p.uses for use in uses)}
         return {name: version for name, version in old.items() if name not in self.upgrade}
 
-    def image(self, cpu: Cpu, use: str, provided: Mapping[str, str]) -> Resolved:
+    def image(self, cpu: Cpu, use: str) -> Resolved:
         definition = self.definition
         requirements = [*definition.dependencies]
         preferences = self.preferences(use) | {s.name: s.version for s in self._old_sources.values()}
@@ -104,7 +115,7 @@ class PythonResolver:
                 cpu,
                 requirements,
                 definition.constraint_dependencies,
-                [*definition.override_dependencies, *(f"{name}=={v}" for name, v in provided.items())],
+                [*definition.override_dependencies, *(f"{name}=={v}" for name, v in self._provided.items())],
                 definition.exclude_dependencies,
                 preferences,
             )
@@ -170,7 +181,7 @@ class PythonResolver:
     def _pins(self, request: Request) -> list[Pin]:
         while True:
             try:
-                pins = [pin for pin in self.uv.resolve(request) if pin.name not in self._provided]
+                pins = [pin for pin in self._variants.resolve(request) if pin.name not in self._provided]
                 if not self._declare_recipes(pins, request.cpu):
                     return pins
             except NeedsMetadata as need:
@@ -181,7 +192,7 @@ class PythonResolver:
                     raise InputError(need.output) from None
 
     def _declare_recipes(self, pins: Sequence[Pin], cpu: Cpu) -> bool:
-        """A recipe's requirements replace those of an index's source archive. True if uv must be asked again."""
+        """A recipe's requirements replace those of an index's source. True if uv must be asked again."""
         changed = False
         for pin in pins:
             if pin.name not in self._direct and self.recipes.get(pin.name).metadata.requires_dist is not None:
@@ -192,9 +203,11 @@ class PythonResolver:
         return changed
 
     def _files(self, pins: Sequence[Pin], cpu: Cpu) -> Resolved:
-        files = parallel.each(
-            lambda pin: self._direct.get(pin.name) or self._from_index(pin, cpu), pins, CONNECTIONS
-        )
+        def find(pin: Pin) -> Package | Source:
+            decided = self._direct.get(pin.name) or self._variants.package(pin.name, pin.version, cpu)
+            return decided or self._from_index(pin, cpu)
+
+        files = parallel.each(find, pins, CONNECTIONS)
         return {pin.name: file for pin, file in zip(pins, files, strict=True)}
 
     def _from_index(self, pin: Pin, cpu: Cpu) -> Package | Source:
@@ -214,8 +227,11 @@ class PythonResolver:
         else:
             links = self._links(origin, name)
             if not (link := wheels.best_file(links, version, {} if from_source else ranks)):
+                missing = (
+                    "source archive to patch" if from_source else f"wheel for {cpu} and no source archive"
+                )
                 raise InputError(
-                    f"{name} {version} has no {'' if from_source else f'wheel for {cpu} and no '}source archive.",
+                    f"{name} {version} has no {missing}.",
                     remedy=f"Choose another version, or give `sources.{name}` a git repository.",
                     cause="no-wheel-for-platform",
                 )
@@ -226,6 +242,14 @@ class PythonResolver:
         if file.path.endswith(".whl"):
             return _package(name, version, file)
         return sources.lock_archive(name, file, "", recipe, self.downloader, version)
+
+    def _variant_index(self, name: str) -> str:
+        """Where to look for variants. Kept pins from the default index cost no request."""
+        if name in self._direct or name in self._provided or self.definition.patches.get(name):
+            return ""
+        origin = self._origin_of(name)
+        kept = name not in self.upgrade and any(p.name == name and not p.variant for p in self._old_wheels)
+        return "" if kept and origin == "pypi" else origin
 
     def _origin_of(self, name: str) -> str:
         """The index that the definition assigns, or else the first that has the package, as in uv."""

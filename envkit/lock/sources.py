@@ -1,4 +1,4 @@
-"""Locks the origin of a package that is built from source: a git commit, a URL, a folder or an index's archive."""
+"""Locks a package that is built from source: a git commit, a URL, a folder or an index's archive."""
 
 import json
 import logging
@@ -128,8 +128,8 @@ def describe(name: str, facts: Facts, recipe: Recipe, fallback_version: str, **o
     requires = facts.requires_dist if declared.requires_dist is None else declared.requires_dist
     if requires is None:
         log.warning(
-            "%s computes its requirements in setup.py, which locking does not run. Add them to `dependencies`, "
-            "or to `[metadata] requires-dist` in its recipe. The build will name any that are missing.",
+            "%s computes its requirements in setup.py, which locking does not run. Add them to "
+            "`dependencies`, or to `[metadata] requires-dist` in its recipe. The build names any that lack.",
             name,
         )
     try:

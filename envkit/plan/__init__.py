@@ -31,6 +31,8 @@ class Plan:
         """Every file that a build from nothing needs. Git sources are not files: see `Compile.source`."""
         parts = (*self.tools, *self.image, *(part for job in self.compiles for part in job.root.parts))
         files = [*(part.package for part in parts), *(job.source.archive for job in self.compiles)]
+        files = [file for file in files if file and file.origin != "registry"]
+        files += [layer for part in parts for layer in part.layers]
         return list({file.sha256: file for file in files if file}.values())
 
 

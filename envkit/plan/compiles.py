@@ -11,18 +11,20 @@ from envkit.errors import InputError
 from envkit.files import sha256_json
 from envkit.inside import build_wheel, layout
 from envkit.inside.finish import Finish
-from envkit.lock.model import Lock, Source, Use
+from envkit.lock.model import Base, Lock, Source, Use
 from envkit.plan import parts
 from envkit.platforms import NAMES, Cpu
 
 _HOST_PYTHON = f"{layout.HOST_PYTHON_PREFIX}/bin/python3"
 _CMAKE_TOOLCHAIN = f"{layout.ENVKIT}/cross.cmake"
+_BASE_NVCC = f"{layout.ENVKIT}/bin/nvcc"
 _SANDBOX_MODULES = ("__init__", "build_wheel", "compilers", "layout", "resources")
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 
 
 def _run_module(module: str) -> tuple[str, ...]:
-    code = f'import sys, runpy; sys.path.append("{layout.ENVKIT}"); runpy.run_module("inside.{module}", None, "__main__")'
+    code = f'import sys, runpy; sys.path.append("{layout.ENVKIT}"); '
+    code += f'runpy.run_module("inside.{module}", None, "__main__")'
     return (_HOST_PYTHON, "-I", "-S", "-c", code)
 
 
@@ -74,11 +76,12 @@ def plan_compiles(lock: Lock, target: Cpu, host: Cpu) -> tuple[Compile, ...]:
 
 def _plan(lock: Lock, source: Source, target: Cpu, host: Cpu, earlier: Mapping[str, Compile]) -> Compile:
     recipe = lock.recipes.get(source.name, Recipe()).build
-    root = _root(lock, source, target, host)
+    base = _providing_base(lock, target, host)
+    root = _root(lock, source, target, host, base)
     job = build_wheel.Job(
         subdirectory=source.subdirectory,
         patches=[lock.files[key] for key in source.patches],
-        env=_environment(lock, source, target, host) | recipe.env,
+        env=_environment(lock, source, target, host, base) | recipe.env,
         memory_per_job=recipe.memory_per_job,
     )
     origin = source.git.commit + source.git.tag if source.git else source.archive and source.archive.sha256
@@ -94,26 +97,43 @@ def _plan(lock: Lock, source: Source, target: Cpu, host: Cpu, earlier: Mapping[s
     facts |= {name: f"{earlier[name].source.version} {earlier[name].key}" for name in source.needs}
     # ccache sees the source and the headers. This stands for the compilers and all the programs under them.
     programs = [
-        part.package.sha256 for part in root.parts if part.package and part.layer in ("system", "toolkit")
+        part.package.sha256
+        for part in root.parts
+        if part.package and part.layer in ("base", "system", "toolkit")
     ]
     job["env"]["CCACHE_COMPILERCHECK"] = f"string:{sha256_json(programs)}"
     return Compile(source, root, job, facts)
 
 
-def _root(lock: Lock, source: Source, target: Cpu, host: Cpu) -> parts.RootPlan:
+def _providing_base(lock: Lock, target: Cpu, host: Cpu) -> Base | None:
+    """A base image's packages load only among its own libraries, so sources are compiled in it."""
+    base = lock.bases.get(target)
+    if base and base.provided and host != target:
+        raise InputError(
+            f"Compiling against the packages of {base.reference} needs an {target} machine.",
+            remedy="Build there, or drop `provided` so that envkit brings its own torch.",
+        )
+    return base if base and base.provided else None
+
+
+def _root(lock: Lock, source: Source, target: Cpu, host: Cpu, base: Base | None) -> parts.RootPlan:
     uses = (Use.build(target, source.name), Use.compiler(host, target), Use.build_tools(host, source.name))
-    debs = {part.package: part for use in uses for part in parts.debian_parts(lock, use)}
-    # Debian keeps each CPU's libraries apart. Where both have a program, the host's comes last and stays.
-    chosen = sorted(
-        debs.values(), key=lambda p: bool(p.package and f"_{NAMES[host].debian}.deb" in p.package.path)
-    )
-    chosen += parts.emulator_parts(lock, host, target)
+    if base:
+        chosen = [parts.base_part(base)]
+    else:
+        debs = {part.package: part for use in uses for part in parts.debian_parts(lock, use)}
+        # Debian keeps each CPU's libraries apart. Where both have a program, the host's comes last and stays.
+        native = f"_{NAMES[host].debian}.deb"
+        chosen = sorted(debs.values(), key=lambda part: bool(part.package and native in part.package.path))
+        chosen += parts.emulator_parts(lock, host, target)
+        chosen += parts.python_parts(lock, target, layout.PYTHON_PREFIX)
     chosen += parts.python_parts(lock, host, layout.HOST_PYTHON_PREFIX)
-    chosen += parts.python_parts(lock, target, layout.PYTHON_PREFIX)
     wheels = [wheel for use in uses for wheel in lock.select(use, "wheel")]
     versions = lock.python_versions(target)
-    finish = _finish(lock, target, host)
-    if source.toolchain == "cuda":
+    finish = _finish(lock, target, host, base)
+    if source.toolchain == "cuda" and base and base.nvcc:
+        finish["files"][_BASE_NVCC] = parts.launcher(_wrapper(f"{layout.CUDA_HOME}/bin/nvcc"))
+    elif source.toolchain == "cuda":
         if not lock.select(Use.nvcc(host)):
             raise InputError(
                 f"The lock has no CUDA {lock.stack.cuda} compiler that runs on {host}.",
@@ -122,6 +142,7 @@ def _root(lock: Lock, source: Source, target: Cpu, host: Cpu) -> parts.RootPlan:
             )
         chosen += parts.toolkit_parts(lock, host, target, wheels)
         parts.add_nvcc(finish, _wrapper(layout.NVCC))
+        finish["links"][f"{layout.CUDA_HOME}/lib64/stubs"] = layout.STUBS
     chosen += parts.wheel_parts(lock, wheels, {name: versions[name] for name in source.needs})
     return parts.RootPlan(tuple(chosen), finish)
 
@@ -130,20 +151,23 @@ def _wrapper(program: str) -> str:
     return shlex.join([*_run_module("compilers"), program])
 
 
-def _finish(lock: Lock, target: Cpu, host: Cpu) -> Finish:
-    finish, tools = parts.common_finish(lock), f"/usr/bin/{target}-linux-gnu"
-    files, links = finish["files"], finish["links"]
+def _real(program: str, target: Cpu, base: Base | None) -> str:
+    return f"/usr/bin/{program}" if base else f"/usr/bin/{target}-linux-gnu-{program}"
+
+
+def _finish(lock: Lock, target: Cpu, host: Cpu, base: Base | None) -> Finish:
+    finish = parts.common_finish(lock, base)
+    files, links, site = finish["files"], finish["links"], finish["site_packages"]
     finish["folders"] += [layout.BUILD, layout.CCACHE, layout.SLOTS]
     for module in _SANDBOX_MODULES:
         files[f"{layout.ENVKIT}/inside/{module}.py"] = (shipped.INSIDE / f"{module}.py").read_text()
-    site = finish["site_packages"]
     files[f"{site}/_envkit_gpu.py"] = (shipped.INSIDE / "pretend_gpu.py").read_text()
     files[f"{site}/envkit.pth"] = "import _envkit_gpu; _envkit_gpu.start()\n"
     for name, program in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
-        files[f"/usr/local/bin/{name}"] = parts.launcher(_wrapper(f"{tools}-{program}"))
+        files[f"/usr/local/bin/{name}"] = parts.launcher(_wrapper(_real(program, target, base)))
     if host != target:
         finish["emulate"] = target
-        links |= {f"/usr/local/bin/{name}": f"{tools}-{name}" for name in _BINUTILS}
+        links |= {f"/usr/local/bin/{name}": _real(name, target, base) for name in _BINUTILS}
         links[f"{layout.EMULATOR}/qemu"] = parts.qemu_program(target)
         links[f"{layout.EMULATOR}/busybox"] = "/bin/busybox"
         files[_CMAKE_TOOLCHAIN] = (
@@ -153,7 +177,7 @@ def _finish(lock: Lock, target: Cpu, host: Cpu) -> Finish:
     return finish
 
 
-def _environment(lock: Lock, source: Source, target: Cpu, host: Cpu) -> dict[str, str]:
+def _environment(lock: Lock, source: Source, target: Cpu, host: Cpu, base: Base | None) -> dict[str, str]:
     env = {
         "PATH": f"{layout.VENV}/bin:{layout.CUDA_HOME}/bin:{parts.SYSTEM_PATH}",
         "HOME": f"{layout.BUILD}/home",
@@ -188,6 +212,13 @@ def _environment(lock: Lock, source: Source, target: Cpu, host: Cpu) -> dict[str
             "TORCH_CUDA_ARCH_LIST": values["torch_archs"],
             "FORCE_CUDA": "1",
             "ENVKIT_GPUS": " ".join(lock.stack.gpus),
-            "ENVKIT_HOST_COMPILER": f"/usr/bin/{target}-linux-gnu-g++",
+            "ENVKIT_HOST_COMPILER": _real("g++", target, base),
         }
+        if base and base.nvcc:
+            env |= {"CUDACXX": _BASE_NVCC, "PYTORCH_NVCC": _BASE_NVCC}
+    if base:
+        path = (
+            f"{layout.VENV}/bin:{layout.ENVKIT}/bin:/usr/local/bin:{base.env.get('PATH', '')}:{env['PATH']}"
+        )
+        env = base.env | env | {"PATH": path}
     return env

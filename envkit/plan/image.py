@@ -33,6 +33,10 @@ def _environment(lock: Lock, target: Cpu) -> dict[str, str]:
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
     }
     env |= {variable: program for variable, program in (("CC", "gcc"), ("CXX", "g++")) if program in debs}
+    if base := lock.bases.get(target):
+        path = env["PATH"].replace(parts.SYSTEM_PATH, base.env.get("PATH", parts.SYSTEM_PATH))
+        libraries = ":".join(filter(None, (base.env.get("LD_LIBRARY_PATH"), env["LD_LIBRARY_PATH"])))
+        env |= base.env | {"PATH": path, "LD_LIBRARY_PATH": libraries, "VIRTUAL_ENV": layout.VENV}
     for recipe in _recipes(lock, target).values():
         env |= recipe.runtime.env
     return env | lock.stack.env
@@ -71,9 +75,12 @@ def image_info(lock: Lock, target: Cpu) -> ImageInfo:
 def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
     target, use = info.platform, Use.image(info.platform)
     recipes, wheels = _recipes(lock, target), lock.select(use, "wheel")
-    finish = parts.common_finish(lock)
-    chosen = parts.debian_parts(lock, use) + parts.python_parts(lock, target, layout.PYTHON_PREFIX)
-    if any(recipe.runtime.nvcc for recipe in recipes.values()):
+    base = lock.bases.get(target)
+    finish = parts.common_finish(lock, base)
+    chosen = [parts.base_part(base)] if base else parts.debian_parts(lock, use)
+    if not (base and base.python):
+        chosen += parts.python_parts(lock, target, layout.PYTHON_PREFIX)
+    if any(recipe.runtime.nvcc for recipe in recipes.values()) and not (base and base.nvcc):
         chosen += parts.toolkit_parts(lock, target, target, wheels)
         parts.add_nvcc(finish, layout.NVCC)
     chosen += parts.wheel_parts(lock, wheels, {s.name: s.version for s in lock.sources_for(target)})

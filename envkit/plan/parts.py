@@ -1,5 +1,6 @@
 """The pieces that every root is planned from."""
 
+import posixpath
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from envkit.inside import layout
 from envkit.inside.finish import Finish
 from envkit.inside.unpack import Placement
-from envkit.lock.model import Lock, Package, Use
+from envkit.lock.model import Base, File, Lock, Package, Use
 from envkit.platforms import Cpu
 
 _OWN_LAYER_FROM = 30_000_000
@@ -15,6 +16,13 @@ _SHARED_LAYERS = 8
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+_ETC = {
+    "/etc/passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
+    "/etc/group": "root:x:0:\nnogroup:x:65534:\n",
+    "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    "/etc/hosts": "127.0.0.1 localhost\n::1 localhost\n",
+    "/etc/resolv.conf": "",
+}
 _NVCC_PROFILE = """\
 TOP = $(_HERE_)/..
 CICC_PATH = $(TOP)/nvvm/bin
@@ -36,6 +44,8 @@ class Part:
     """None for the wheel that the compile of this name makes."""
     layer: str = ""
     bytecode: bool = False
+    layers: tuple[File, ...] = ()
+    """Of a base image. Its `package` is then the image's manifest, which only identifies it."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,18 @@ def placed(
 
 def debian_parts(lock: Lock, use: str) -> list[Part]:
     return placed(lock.select(use, "deb"), Placement("deb"), "system")
+
+
+def base_part(base: Base) -> Part:
+    image = Package(
+        name="base",
+        version=base.digest[7:19],
+        origin="registry",
+        path=base.reference,
+        size=base.size,
+        sha256=base.digest[7:],
+    )
+    return Part(image.name, image.version, Placement("base"), image, "base", layers=base.layers)
 
 
 def python_parts(lock: Lock, cpu: Cpu, prefix: str, bytecode: bool = True) -> list[Part]:
@@ -102,26 +124,24 @@ def emulator_parts(lock: Lock, host: Cpu, target: Cpu) -> list[Part]:
     return qemu + [part for part in debian_parts(lock, Use.tools(host)) if part.name.startswith("busybox")]
 
 
-def common_finish(lock: Lock) -> Finish:
+def common_finish(lock: Lock, base: Base | None = None) -> Finish:
     """The virtual environment, and the files and folders that any root needs."""
     minor = ".".join(lock.stack.python.split(".")[:2])
-    interpreter = f"{layout.PYTHON_PREFIX}/bin/python{minor}"
-    settings = f"home = {layout.PYTHON_PREFIX}/bin\ninclude-system-site-packages = false\n"
-    site_packages = layout.site_packages(lock.stack.python)
+    interpreter = (base and base.python) or f"{layout.PYTHON_PREFIX}/bin/python{minor}"
+    site = layout.site_packages(lock.stack.python)
+    settings = f"home = {posixpath.dirname(interpreter)}\ninclude-system-site-packages = false\n"
+    files = {f"{layout.VENV}/pyvenv.cfg": f"{settings}version = {lock.stack.python}\n"}
+    if base is None:
+        files |= _ETC
+    elif inherited := [path for path in base.site_packages if path != site]:
+        files[f"{site}/base.pth"] = "".join(f"import site; site.addsitedir({path!r})\n" for path in inherited)
+    links = {f"{layout.VENV}/bin/{name}": interpreter for name in ("python", "python3", f"python{minor}")}
     return Finish(
-        files={
-            f"{layout.VENV}/pyvenv.cfg": f"{settings}version = {lock.stack.python}\n",
-            "/etc/passwd": "root:x:0:0:root:/root:/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
-            "/etc/group": "root:x:0:\nnogroup:x:65534:\n",
-            "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-            "/etc/hosts": "127.0.0.1 localhost\n::1 localhost\n",
-            "/etc/resolv.conf": "",
-        },
-        links={f"{layout.VENV}/bin/{name}": interpreter for name in ("python", "python3", f"python{minor}")}
-        | {f"{layout.VENV}/bin/python3-config": f"{interpreter}-config"},
-        folders=["/dev", "/home", "/proc", "/root", "/run", "/sys", "/tmp", "/var/tmp", site_packages],
-        site_packages=site_packages,
-        debian=True,
+        files=files,
+        links=links | {f"{layout.VENV}/bin/python3-config": f"{interpreter}-config"},
+        folders=["/dev", "/home", "/proc", "/root", "/run", "/sys", "/tmp", "/var/tmp", site],
+        site_packages=site,
+        debian=base is None,
         emulate="",
     )
 
