@@ -14,8 +14,8 @@ class Needs:
     compiles: bool = True
     """Whether it holds code that was compiled for `gpus` alone. Assumed, until a lock says otherwise."""
     allow: tuple[str, ...] = ()
-    jit_caches: tuple[str, ...] = ()
-    """The variables that move its kernel caches."""
+    jit_caches: tuple[str, ...] | None = None
+    """The variables that move its kernel caches, if a lock has said."""
     glibc: str = ""
     download_size: int = 0
 

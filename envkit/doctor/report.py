@@ -14,7 +14,7 @@ from envkit.doctor.host import Host, examine_host
 from envkit.doctor.leaks import leak_findings
 from envkit.doctor.needs import Needs
 from envkit.doctor.storage import jit_findings
-from envkit.doctor.subject import needs_of, stated_needs
+from envkit.doctor.subject import needs_of, shipped_jit_caches, stated_needs
 from envkit.doctor.variants import host_variants
 from envkit.run.driver import Driver, find_driver
 
@@ -53,7 +53,8 @@ def _findings(host: Host, driver: Driver | None, needs: Needs | None, top: Path)
     if driver and needs and needs.glibc:
         yield from machine.glibc_findings(host, driver, needs.glibc)
     yield from machine.namespace_findings(host)
-    yield from jit_findings(needs.jit_caches if needs else (), top)
+    jit_caches = needs.jit_caches if needs else None
+    yield from jit_findings(shipped_jit_caches() if jit_caches is None else jit_caches, top)
     yield from machine.space_findings(host, needs.download_size if needs else 0)
     yield from machine.page_findings(host)
     yield from machine.nix_findings(host, top)

@@ -60,14 +60,17 @@ def jit_folder() -> Path:
 
 def jit_findings(variables: Iterable[str], top: Path = Path("/")) -> Iterator[Finding]:
     """About the images' own place for kernel caches, and any that the user chose through `variables`."""
-    for folder in dict.fromkeys([jit_folder(), *map(Path, filter(None, map(os.environ.get, variables)))]):
+    chosen = [Path(value) for value in map(os.environ.get, variables) if value]
+    for folder in dict.fromkeys([jit_folder(), *chosen]):
         space, start = space_at(folder, top), f"Kernel caches go to {folder}, which"
-        if space.fault:
+        if space.fault and folder in chosen:
             yield Finding("jit-cache-unwritable", "error", f"{start} cannot be written: {space.fault}.")
+        elif space.fault:
+            message = f"{start} cannot be written: {space.fault}. envkit's images then try /tmp and /var/tmp."
+            yield Finding("jit-cache-unwritable", "warning", message)
         elif space.free < JIT_ROOM:
-            yield Finding(
-                "jit-cache-unwritable", "warning", f"{start} has only {human_size(space.free)} free."
-            )
+            message = f"{start} has only {human_size(space.free)} free."
+            yield Finding("jit-cache-unwritable", "warning", message)
         if _NETWORK.fullmatch(space.file_system):
             message = f"{start} is on a network file system ({space.file_system})."
             yield Finding("jit-cache-on-shared-filesystem", "warning", message)

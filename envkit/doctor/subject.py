@@ -5,8 +5,8 @@ import tomllib
 from dataclasses import replace
 from pathlib import Path
 
-from envkit import cuda
-from envkit.definition.stack import Stack, load_stack
+from envkit import cuda, shipped
+from envkit.definition.stack import Stack, load_stack, read_recipe
 from envkit.doctor.needs import Needs
 from envkit.errors import InputError
 from envkit.image.open import image_kind, read_image_file, read_image_info
@@ -31,6 +31,12 @@ def stated_needs(stack: Stack) -> Needs:
     stated = stack.definition
     glibc = "" if stated.base else _glibc(stated.debian)
     return Needs(stated.platforms, stated.cuda or "", stated.gpus, allow=stated.allow, glibc=glibc)
+
+
+def shipped_jit_caches() -> list[str]:
+    """With no lock to say which kernel caches matter, all that a shipped recipe names do."""
+    recipes = map(read_recipe, sorted(shipped.DEFINITIONS.glob("packages/*/recipe.toml")))
+    return [name for recipe in recipes for name in recipe.runtime.jit_caches]
 
 
 def _glibc(suite: str) -> str:

@@ -45,11 +45,14 @@ def test_a_small_temporary_folder_for_apptainer_or_the_cache(tmp_path):
     assert f"{tmp_path}/c, has 50 MB free" in findings["cache-out-of-space"]["message"]
 
 
-def test_a_read_only_place_for_kernel_caches(tmp_path):
-    found = doctor_under("--ro-bind", tmp_path, tmp_path, ENVKIT_JIT_DIR=tmp_path / "jit")[
+@pytest.mark.parametrize(
+    ("variable", "severity"), [("TRITON_CACHE_DIR", "error"), ("ENVKIT_JIT_DIR", "warning")]
+)
+def test_a_read_only_place_for_kernel_caches(tmp_path, variable, severity):
+    found = doctor_under("--ro-bind", tmp_path, tmp_path, **{variable: tmp_path / "jit"})[
         "jit-cache-unwritable"
     ]
-    assert found["severity"] == "error"
+    assert found["severity"] == severity
     assert "Read-only file system" in found["message"]
 
 

@@ -76,6 +76,8 @@ def test_between_equals_the_earlier_failure_comes_first_and_three_are_given_at_m
         'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n'
         "ModuleNotFoundError: No module named 'wandb'\n",
         "OSError: [Errno 28] No space left on device: '/scratch/checkpoint.pt'\n",
+        "apptainer exec train.sif\nOSError: [Errno 28] No space left on device: '/scratch/checkpoint.pt'\n",
+        "PermissionError: [Errno 13] Permission denied: '/home/user/.cache/huggingface'\n",
         "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0\n",
         "W dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'; dlerror: "
         "libcudart.so.11.0: cannot open shared object file: No such file or directory\nKeyError: 'text'\n",
