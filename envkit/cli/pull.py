@@ -24,7 +24,9 @@ def command(
     """Fetch a SIF from a registry, or an OCI image as a SIF."""
     from envkit.registry.pull import pull
 
-    pulled = pull(reference, out, Cache(load_config()), platform=platform, plain_http=plain_http)
+    cache = Cache(load_config())
+    with cache.in_use():
+        pulled = pull(reference, out, cache, platform=platform, plain_http=plain_http)
     if as_json:
         emit(dataclasses.asdict(pulled))
     else:

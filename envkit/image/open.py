@@ -104,6 +104,11 @@ def _unpack_layout(layout: Layout, platform: str | None, into: Path) -> None:
         step.summary = f"Unpacked {layout.path.name}"
 
 
+def _unpack_file(path: Path, into: Path) -> None:
+    with reading(path, _start(path)) as image:
+        image.unpack(into)
+
+
 def _open_stack(reference: str, cache: Cache, platform: str | None) -> Unpacked:
     from envkit.build import assemble
     from envkit.image.root import link_root
@@ -121,15 +126,14 @@ def open_image(reference: str, cache: Cache, platform: str | None = None) -> Unp
         return _open_stack(reference, cache, platform)
     if kind == "folder":
         return Unpacked(read_image_info(path, platform), path.resolve())
+    if kind == "oci":
+        layout = Layout(path)
+        key = layout.image(platform).digest.removeprefix("sha256:")
+        # Another engine's layout may hold this file at the end of one huge layer, so the unpacked copy wins.
+        known = cache.root / KIND / key
+        info = read_image_info(known if known.exists() else path, platform)
+        return Unpacked(info, cache.entry(KIND, key, lambda into: _unpack_layout(layout, platform, into)))
     # Read first, so that a foreign image is refused before gigabytes are hashed and unpacked.
     info = read_image_info(path, platform)
-
-    def unpack(into: Path) -> None:
-        if kind == "oci":
-            _unpack_layout(Layout(path), platform, into)
-        else:
-            with reading(path, _start(path)) as image:
-                image.unpack(into)
-
-    digest = Layout(path).image(platform).digest if kind == "oci" else stamps.file_digest(path, cache)
-    return Unpacked(info, cache.entry(KIND, digest.removeprefix("sha256:"), unpack))
+    key = stamps.file_digest(path, cache).removeprefix("sha256:")
+    return Unpacked(info, cache.entry(KIND, key, lambda into: _unpack_file(path, into)))

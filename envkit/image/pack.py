@@ -10,7 +10,7 @@ from typing import Literal
 from envkit import progress
 from envkit.cache import Cache
 from envkit.errors import BuildError, InputError
-from envkit.files import human_size, replacing, sha256_json, write_text
+from envkit.files import human_size, sha256_json, write_text
 from envkit.image import oci, sif, stamps
 from envkit.image.apptainer import Launch
 from envkit.image.info import Assembled
@@ -59,19 +59,16 @@ def pack(image: Assembled, format: Format, path: Path, cache: Cache) -> str:
     """Writes the image at `path`. Returns the digest of the OCI manifest, or of the file."""
     path = path.resolve()
     check_destination(format, path)
-    inputs = _inputs(image, format)
-    with cache.lock("output", sha256_json(str(path))):
-        if (stamp := stamps.recall(path, cache)) and stamp.inputs == inputs:
-            return stamp.digest
-        with replacing(path) as staged:
-            if format == "oci":
-                digest = oci.write_layout(image, staged, cache)
-            else:
-                digest = _write_file(image, format, staged, cache)
-        stamps.remember(path, stamps.Stamp(digest, inputs), cache)
-        write_text(
-            _last_output(image.info.lock_digest, image.info.platform, format, cache), json.dumps(str(path))
-        )
+
+    def write(staged: Path) -> str:
+        if format == "oci":
+            return oci.write_layout(image, staged, cache)
+        return _write_file(image, format, staged, cache)
+
+    digest = stamps.produce(path, _inputs(image, format), write, cache)
+    write_text(
+        _last_output(image.info.lock_digest, image.info.platform, format, cache), json.dumps(str(path))
+    )
     return digest
 
 

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from envkit import progress
 from envkit.cache import Cache
-from envkit.files import sha256_file, sha256_json, write_text
+from envkit.files import remove, replacing, sha256_file, sha256_json, write_text
 
 FORMAT = 1
 
@@ -37,13 +38,31 @@ def recall(path: Path, cache: Cache) -> Stamp | None:
     return None
 
 
-def remember(path: Path, stamp: Stamp, cache: Cache) -> None:
+def _remember(path: Path, stamp: Stamp, cache: Cache) -> None:
     write_text(_record(path, cache), json.dumps([_state(path), *stamp]))
+
+
+def produce(path: Path, inputs: str, write: Callable[[Path], str], cache: Cache) -> str:
+    """The digest of the image at `path`. Unless it is there already, `write` makes it at the path given."""
+    record = _record(path, cache)
+    unfinished = record.with_suffix(".unfinished")
+    with cache.lock("output", record.name):
+        # A killed run leaves gigabytes beside the output. Only this cache's own are known to be abandoned.
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            if (left := path.with_name(json.loads(unfinished.read_bytes()))).suffix == ".partial":
+                remove(left)
+        if (stamp := recall(path, cache)) is None or stamp.inputs != inputs:
+            with replacing(path) as staged:
+                write_text(unfinished, json.dumps(staged.name))
+                stamp = Stamp(write(staged), inputs)
+            _remember(path, stamp, cache)
+            unfinished.unlink()
+    return stamp.digest
 
 
 def file_digest(path: Path, cache: Cache) -> str:
     if (stamp := recall(path, cache)) is None:
         with progress.step(f"Hashing {path.name}"):
             stamp = Stamp(f"sha256:{sha256_file(path)}")
-        remember(path, stamp, cache)
+        _remember(path, stamp, cache)
     return stamp.digest

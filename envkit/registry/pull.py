@@ -6,7 +6,7 @@ from pathlib import Path
 from envkit import progress
 from envkit.cache import Cache
 from envkit.errors import InputError
-from envkit.files import human_size, replacing, sha256_json
+from envkit.files import human_size, sha256_json
 from envkit.image import sif, stamps
 from envkit.image.convert import sif_from_layers
 from envkit.image.pack import REVISION, check_destination
@@ -66,9 +66,5 @@ def pull(
     path = (out / _file_name(registry.reference, image.cpu or cpu)).resolve()
     check_destination("sif", path)
     inputs = sha256_json([REVISION, SETTINGS, image.digest])
-    stamp = stamps.recall(path, cache)
-    if stamp is None or stamp.inputs != inputs:
-        with replacing(path) as staged:
-            stamp = stamps.Stamp(_write(registry, image, cpu, staged), inputs)
-        stamps.remember(path, stamp, cache)
-    return Pulled(image.top, path, stamp.digest, image.cpu or cpu)
+    digest = stamps.produce(path, inputs, lambda staged: _write(registry, image, cpu, staged), cache)
+    return Pulled(image.top, path, digest, image.cpu or cpu)

@@ -146,3 +146,25 @@ def test_a_large_file_is_streamed(format, cache, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 64 << 20
     finally:
         tracemalloc.stop()
+
+
+@every_format
+def test_a_killed_run_spares_the_old_image_and_the_next_one_clears_up(format, cache, tmp_path):
+    script = """
+import os, pathlib, sys
+from tests.image.test_pack import Cache, Config, pack, sample
+cache, image = Cache(Config(cache_dir=pathlib.Path(sys.argv[2]))), pathlib.Path(sys.argv[3])
+def die_with_a_half_written_image(event, _):
+    if event in ("open", "os.rename") and any(image.parent.glob(".*.partial")):
+        os._exit(9)
+sys.addaudithook(die_with_a_half_written_image)
+pack(sample(cache, b"2.0"), sys.argv[1], image, cache)
+"""
+    path = tmp_path / "out/image"
+    pack(sample(cache), format, path, cache)
+    before = listing(path.parent)
+    command = [sys.executable, "-c", script, format, cache.config.cache_dir, path]
+    assert subprocess.run(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}).returncode == 9
+    assert before.items() < listing(path.parent).items()
+    pack(sample(cache, b"2.0"), format, path, cache)
+    assert list(path.parent.iterdir()) == [path]

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import subprocess
 
@@ -10,6 +11,7 @@ from envkit.image.squashfs.blocks import BLOCK_SIZE, FRAGMENT_SIZE, Blocks, stor
 from envkit.image.squashfs.format import DATA_STORED
 from envkit.image.squashfs.read import reading
 from envkit.image.squashfs.tables import frame
+from envkit.image.tree import Tree, seal
 from tests.support import require
 from tests.support.images import file_entry, listing, make_image, make_tree, noise
 
@@ -122,3 +124,18 @@ def test_any_changed_byte_gives_files_or_a_clear_error(cache, tmp_path):
         else:
             assert found["a/text"] == file_entry(b"text " * 50_000)
     assert refused > 50
+
+
+@pytest.mark.slow
+def test_a_file_over_four_gigabytes_comes_back_whole(cache, tmp_path):
+    (tmp_path / "tree/root").mkdir(parents=True)
+    with (tmp_path / "tree/root/large").open("wb") as out:
+        out.seek(1 << 32)
+        out.write(b"the end")
+    seal(tmp_path / "tree")
+    tree = Tree("large", "large", tmp_path / "tree")
+    pack(make_image(cache, tree), "squashfs", tmp_path / "image", cache)
+    with subprocess.Popen(
+        [require("unsquashfs"), "-cat", tmp_path / "image", "large"], stdout=subprocess.PIPE
+    ) as cat:
+        assert hashlib.file_digest(cat.stdout, "sha256").hexdigest() == tree.entries()[0].content

@@ -197,3 +197,18 @@ def test_https_needs_a_trusted_certificate(built):
         assert "is not trusted" in envkit(*command, status=1, env=secure.env).stderr
         trusted = envkit(*command, env=secure.env | {"SSL_CERT_FILE": secure.folder / "certificate.pem"})
         assert trusted.stdout.startswith(f"{secure.host}/a@sha256:")
+
+
+def test_a_stack_is_pushed_with_the_digest_of_its_build_and_checks_once_pulled(ref, tmp_path):
+    [image] = envkit_json("build", "hello-cuda-slim", "--out", tmp_path)["images"]
+    pushed = envkit_json("push", "hello-cuda-slim", ref)
+    assert {
+        "platform": image["platform"],
+        "format": "oci",
+        "digest": image["digest"],
+        "path": image["path"],
+    } in pushed["images"]
+    pulled = envkit_json("pull", ref, "--out", tmp_path)
+    assert "passed" in [
+        check["status"] for check in envkit_json("check", pulled["path"], "--no-gpu")["checks"]
+    ]
