@@ -59,6 +59,7 @@ def test_rules_accept_versions_that_work_together(stack, pins):
     ("stack", "pins", "cause"),
     [
         ("h100", f"{TE} transformer-engine-cu13==2.11.0", "te-package-set-inconsistent"),
+        ("h100", "transformer-engine==2.12.0", "te-package-set-inconsistent"),
         ("h100", "transformer-engine-torch==2.12.0", "te-package-set-inconsistent"),
         ("h100-cu128", f"{TE} transformer-engine-cu13==2.12.0", "wheel-built-for-other-cuda-major"),
         ("h100-cu128", "mamba-ssm==2.2.5 transformers==5.2.0", "undeclared-version-incompatibility"),
@@ -80,7 +81,7 @@ def test_recipes_have_their_files_and_use_only_known_placeholders():
     embedded = Recipes(load_stack("h100"), "3.12.0").embed(RECIPES)
     assert embedded.keys() == RECIPES.keys()
     left = {word for recipe in embedded.values() for word in re.findall(r"\{\w+\}", str(recipe.plain()))}
-    assert left <= {"{jobs}"}
+    assert left <= {"{jobs}", "{version}"}
 
 
 def test_every_cuda_recipe_has_a_gpu_check():
