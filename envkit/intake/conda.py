@@ -37,7 +37,7 @@ class _Loader(yaml.BaseLoader):
     """Keeps every value as text, so that 3.10 stays 3.10. Aliases could multiply a small file without end."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
             raise yaml.YAMLError(f"line {self.line + 1}: aliases are not read")
         return super().compose_node(parent, index)
 

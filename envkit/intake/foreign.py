@@ -33,7 +33,7 @@ class Foreign(Model):
 def scrub(text: str) -> str:
     """Text without the user, password and query of any URL, even where a password is not escaped."""
     text = re.sub(r"(?<=://)[^/\s:@\[]*:(?!\d+/)[^\s@]*@", "", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s#]*", r"\1", redact(text))
+    return re.sub(r"://\S*", lambda url: re.sub(r"\?[^#]*", "", url[0]), redact(text))
 
 
 def without_credentials(url: str) -> str:

@@ -1,5 +1,6 @@
 """pip's requirements files, `pip freeze` output included."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -96,7 +97,7 @@ class RequirementsReader:
         extras = re.search(r"\[[\w\s,.-]*\]", location.rpartition("/")[2])
         location = location.replace(extras[0], "") if extras else location
         if "://" not in location:
-            location = (base / Path(location).expanduser()).absolute().as_uri()
+            location = (base / os.path.expanduser(location)).absolute().as_uri()
         if not (name := self._name(location, origin)):
             self.draft.left_out(text, "its package's name cannot be told. Write it as `NAME @ URL`.")
             return None

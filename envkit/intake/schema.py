@@ -14,7 +14,7 @@ def definition_schema() -> dict[str, Any]:
     """The model's own schema, with what its validators know and its types cannot say."""
     schema = _for_toml(Definition.model_json_schema())
     keys, gpus = schema["properties"], table().gpus
-    keys["python"]["pattern"] = r"^3\.[1-9]\d+(\.\d+)?$"
+    keys["python"]["pattern"] = r"^3\.(1[1-9]|[2-9]\d)(\.\d+)?$"
     keys["cuda"]["enum"] = list(table().toolkits)
     keys["platforms"]["items"]["enum"] += [names.debian for names in NAMES.values()]
     keys["gpus"]["items"]["examples"] = [*gpus, *(name for gpu in gpus.values() for name in gpu.names)]

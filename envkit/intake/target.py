@@ -11,8 +11,8 @@ from envkit.errors import InputError
 from envkit.intake.known import known
 from envkit.platforms import CPUS, Cpu, host_cpu
 
-OLDEST_PYTHON = "3.10"
-_PYTHONS = ("3.13", "3.11", "3.14", "3.15", OLDEST_PYTHON)
+OLDEST_PYTHON = "3.11"
+_PYTHONS = ("3.13", OLDEST_PYTHON, "3.14", "3.15")
 _LATE_PATCH = 99
 
 

@@ -98,7 +98,7 @@ def take_exclude_newer(value: object, draft: Draft) -> None:
     try:
         datetime.datetime.fromisoformat(str(value))
     except ValueError:
-        draft.left_out(f"exclude-newer = {value}", "a definition takes a date, not a duration.")
+        draft.left_out(f"exclude-newer = {value}", "a definition takes only a date, such as 2026-04-01.")
     else:
         draft.settings["exclude-newer"] = str(value)
 

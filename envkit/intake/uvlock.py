@@ -38,25 +38,30 @@ class Edge(Foreign):
     marker: str = ""
 
 
-class Entry(Foreign):
-    name: str
-    version: str = ""
-    source: Origin
-    dependencies: tuple[Edge, ...] = ()
-    optional_dependencies: dict[str, tuple[Edge, ...]] = Field(default_factory=dict)
-    dev_dependencies: dict[str, tuple[Edge, ...]] = Field(default_factory=dict)
-
-
-class Override(Foreign):
+class Declared(Foreign):
     name: str
     extras: tuple[str, ...] = ()
     specifier: str = ""
     marker: str = ""
 
 
+class Metadata(Foreign):
+    requires_dist: tuple[Declared, ...] = ()
+
+
+class Entry(Foreign):
+    name: str
+    version: str = ""
+    source: Origin
+    metadata: Metadata = Metadata()
+    dependencies: tuple[Edge, ...] = ()
+    optional_dependencies: dict[str, tuple[Edge, ...]] = Field(default_factory=dict)
+    dev_dependencies: dict[str, tuple[Edge, ...]] = Field(default_factory=dict)
+
+
 class Manifest(Foreign):
     members: tuple[str, ...] = ()
-    overrides: tuple[Override, ...] = ()
+    overrides: tuple[Declared, ...] = ()
     excludes: tuple[str, ...] = ()
 
 
@@ -89,6 +94,10 @@ def read_uv_lock(path: Path, data: dict[str, Any], draft: Draft) -> None:
         raise InputError(f"{path} holds no project.", remedy="Run `uv lock` again in the project's folder.")
     extras = draft.choose("extra", {name for root in roots for name in root.optional_dependencies}, path)
     groups = draft.choose("group", {name for root in roots for name in root.dev_dependencies}, path)
+    for declared in (declared for root in roots for declared in root.metadata.requires_dist):
+        # A requirement that can never apply may be missing from the graph.
+        if comes_with_torch(declared.name) and "'never'" in declared.marker:
+            draft.overrides.append(parse_requirement(f"{declared.name}; {declared.marker}", path))
     walk = _Walk(lock, path, draft, roots, extras, groups)
     for cpu in draft.target.cpus:
         walk.run(cpu)
@@ -118,7 +127,7 @@ def _take_settings(lock: UvLock, path: Path, draft: Draft) -> None:
         draft.overrides.append(parse_requirement(text + f"; {override.marker}" * bool(override.marker), path))
     draft.excluded |= set(map(canonicalize_name, lock.manifest.excludes))
     if lock.options.prerelease_mode:
-        draft.settings["prerelease"] = lock.options.prerelease_mode.removesuffix("-or-explicit")
+        draft.settings["prerelease"] = lock.options.prerelease_mode.lower().removesuffix("-or-explicit")
     if lock.options.exclude_newer and not lock.options.exclude_newer.startswith("0001"):
         take_exclude_newer(lock.options.exclude_newer, draft)
 

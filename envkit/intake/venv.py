@@ -41,7 +41,7 @@ def read_venv(folder: Path, site: Path, draft: Draft) -> None:
         draft.require_python(f"=={found[1]}.*", "the environment's Python")
     installed: dict[str, Distribution] = {}
     for path in sorted((*site.glob("*.dist-info"), *site.glob("*.egg-info"))):
-        distribution = Distribution.at(path)
+        distribution: Distribution = Distribution.at(path)
         if _is_readable(distribution):
             installed.setdefault(canonicalize_name(distribution.name), distribution)
         else:

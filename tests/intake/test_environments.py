@@ -32,7 +32,7 @@ variables:
 
 def test_a_conda_file_becomes_index_and_debian_packages(imported):
     result = imported({"environment.yml": CONDA, "extra.txt": "six==1.17.0"})
-    assert (result.python, result.cuda, result.system_packages) == ("3.10", "12.4", ("git",))
+    assert (result.python, result.cuda, result.system_packages) == ("3.11", "12.4", ("git",))
     assert result.dependencies == (
         "einops==0.8.1",
         "numpy<2,>=1.24",
@@ -45,6 +45,7 @@ def test_a_conda_file_becomes_index_and_debian_packages(imported):
     assert result.sources["torch"].index == "pytorch-cu124"
     assert result.env == {"NCCL_DEBUG": "WARN", "OMP_NUM_THREADS": "1"}
     for item in (
+        "python ==3.10.*",
         "gxx_linux-64, libedit",
         "the version of rich",
         "variable HF_TOKEN",

@@ -96,6 +96,12 @@ def test_the_public_index_is_no_index_of_the_definition(imported):
     assert [index.name for index in result.index] == ["corp"]
 
 
+def test_a_masked_torch_that_uv_left_out_of_the_graph_is_restored(imported):
+    declared = """metadata.requires-dist = [{ name = "torch", marker = "sys_platform == 'never'" }]"""
+    result = imported({"uv.lock": "version = 1\n" + package("p", "0", declared, 'virtual = "."')})
+    assert result.dependencies == ("torch",)
+
+
 def test_conflicting_extras_choose_their_side_of_a_uv_lock(imported):
     edges = """dependencies = [
         { name = "n", version = "1", marker = "extra == 'extra-1-p-old'" },

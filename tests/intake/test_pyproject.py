@@ -121,7 +121,7 @@ def test_a_project_whose_build_decides_its_dependencies_becomes_a_source(importe
 
 
 def test_a_python_version_file_wins_over_the_range(imported):
-    assert imported({**FILES, ".python-version": "3.10.14\n"}).python == "3.10.14"
+    assert imported({**FILES, ".python-version": "3.11.9\n"}).python == "3.11.9"
 
 
 @pytest.mark.parametrize(

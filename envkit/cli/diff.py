@@ -1,0 +1,97 @@
+"""envkit diff"""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import typer
+
+from envkit.cli.terminal import JsonFlag, emit, print_table
+from envkit.errors import InputError
+from envkit.files import human_size
+
+if TYPE_CHECKING:
+    from envkit.diff import Difference
+
+_TITLES = {
+    "python": "Python packages",
+    "debian": "Debian packages",
+    "conda": "conda packages",
+    "toolchain": "Toolchain and build requirements",
+}
+
+
+class _Table(NamedTuple):
+    title: str
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def command(
+    old: Annotated[Path, typer.Argument(metavar="OLD.lock")],
+    new: Annotated[Path, typer.Argument(metavar="NEW.lock")],
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say what changed between two locks, what will recompile and why, and how much will download."""
+    from envkit.diff import diff_locks
+    from envkit.lock.file import read_lock
+
+    if markdown and as_json:
+        raise InputError("--markdown and --json exclude each other.", remedy="Choose one.")
+    difference = diff_locks(read_lock(old), read_lock(new))
+    if as_json:
+        names = sorted({step.name for step in difference.recompiles})
+        emit({**dataclasses.asdict(difference), "recompile": names})
+        return
+    tables = [table for table in _tables(difference) if table.rows]
+    for table in tables:
+        if markdown:
+            rows = (table.header, None, *table.rows)
+            lines = (" | ".join(map(_escaped, row) if row else ["---"] * len(table.header)) for row in rows)
+            print(f"### {table.title}\n", *(f"| {line} |" for line in lines), sep="\n")
+        else:
+            print(table.title)
+            print_table(table.header, ([_one_line(cell) for cell in row] for row in table.rows))
+        print()
+    for line in _summary(difference) if tables else ["No changes."]:
+        print(f"- {_escaped(line)}" if markdown else line)
+
+
+def _tables(difference: "Difference") -> Iterator[_Table]:
+    for section, title in _TITLES.items():
+        rows = []
+        for change in (change for change in difference.changes if change.section == section):
+            is_one_of_two = len(change.platforms) == 1 and len(difference.downloads) > 1
+            note = "; ".join(filter(None, [change.platforms[0] if is_one_of_two else "", change.detail]))
+            rows.append((change.name, change.old or "-", change.new or "-", note))
+        yield _Table(title, ("Name", "Old", "New", "Note"), list(rows))
+    shown = (
+        (s.name, *("-" if value is None else value for value in (s.old, s.new))) for s in difference.settings
+    )
+    yield _Table("Settings, recipes and checks", ("Name", "Old", "New"), list(shown))
+    platforms: dict[tuple[str, str], list[str]] = {}
+    for step in difference.recompiles:
+        platforms.setdefault((step.name, "; ".join(step.reasons)), []).append(step.platform)
+    compiled = [(name, ", ".join(cpus), why) for (name, why), cpus in platforms.items()]
+    yield _Table("Will recompile", ("Name", "For", "Why"), sorted(compiled))
+
+
+def _summary(difference: "Difference") -> Iterator[str]:
+    if not difference.recompiles:
+        yield "Nothing will recompile."
+    for download in difference.downloads:
+        files = f"{download.files} file{'s' * (download.files != 1)} ({human_size(download.size)})"
+        clones = f", and the repositories of {', '.join(download.repositories)}" * bool(download.repositories)
+        yield f"To download for {download.platform}: {files}{clones}."
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _escaped(text: str) -> str:
+    """A lock's text must not become markup, a link or a new cell."""
+    return re.sub(r"[\\`*~|<>\[\]&@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))

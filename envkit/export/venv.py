@@ -1,0 +1,209 @@
+"""`envkit env`: a stack as an ordinary virtual environment, which carries its own Python."""
+
+import contextlib
+import logging
+import os
+import platform
+import re
+import shlex
+import shutil
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import uv
+from packaging.version import Version
+
+from envkit import cuda, process, progress, shipped
+from envkit.cache import Cache
+from envkit.errors import BuildError, InputError
+from envkit.export.installable import Wheel, image_wheels
+from envkit.fetch.store import Store
+from envkit.files import remove
+from envkit.inside import layout
+from envkit.inside.archives import ArchiveError, Destination
+from envkit.inside.finish import Finish
+from envkit.inside.unpack import unpack, unpack_conda
+from envkit.lock.model import Lock, Use
+from envkit.plan import Part
+from envkit.plan.image import image_info, plan_image
+from envkit.plan.parts import add_nvcc, common_finish
+from envkit.platforms import Cpu, host_cpu
+from envkit.project import Locked
+
+log = logging.getLogger(__name__)
+
+# These are read before Python could set them.
+_TOO_EARLY = ("LD_", "PYTHON")
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: Path
+    python: Path
+    packages: dict[str, str]
+    needs: tuple[str, ...]
+    """Debian packages that the recipes put into the image. Here the machine must have their like."""
+
+
+def make_env(
+    locked: Locked, folder: Path, cache: Cache, *, force: bool = False, offline: bool = False
+) -> Environment:
+    """For this machine's CPU. The environment holds its own path, so it cannot be moved afterwards."""
+    lock, cpu, folder = locked.lock, host_cpu(), folder.resolve()
+    if cpu not in lock.stack.platforms:
+        raise InputError(
+            f"This machine is {cpu}, and the stack is for {lock.stack.platforms[0]}.",
+            remedy=f"Run this on such a machine, or add {cpu} to `platforms`.",
+        )
+    _require_free(folder, force)
+    store = Store(cache, locked, offline)
+    wheels = image_wheels(locked, cpu, store)
+    info = image_info(lock, cpu)
+    toolkit = [part for part in plan_image(lock, info).parts if part.placement.how == "toolkit"]
+    python = lock.select(Use.python(cpu))
+    downloads = [*python, *(wheel.package for wheel in wheels), *(part.package for part in toolkit)]
+    store.fetch_all(filter(None, downloads))
+    _warn_of_old_glibc(lock, cpu)
+    recipes = [lock.recipes[name].runtime for name in sorted(lock.recipes.keys() & lock.python_versions(cpu))]
+    site = Path(_relocated(layout.site_packages(lock.stack.python), folder))
+
+    with _in_place(folder), progress.step("Installing") as step:
+        for package in python:
+            unpack_conda(store.fetch(package), folder / "python", str(folder / "python"))
+        _run(
+            [folder / "python/bin/python3", "-I", "-m", "venv", "--without-pip", folder],
+            "Making the environment",
+        )
+        _install(wheels, folder, store)
+        variables = {name: value for recipe in recipes for name, value in recipe.env.items()} | lock.stack.env
+        if toolkit:
+            _add_toolkit(toolkit, lock, folder, store)
+            variables = {"CUDA_HOME": layout.CUDA_HOME, "CUDA_PATH": layout.CUDA_HOME} | variables
+        _link_nvidia_wheels(site, folder)
+        files = {path: _relocated(text, folder) for recipe in recipes for path, text in recipe.files.items()}
+        files["_envkit_site.py"] = (shipped.INSIDE / "site_hook.py").read_text()
+        files["envkit.pth"] = _startup_line(variables, folder, info.id, info.jit_caches)
+        for path, text in files.items():
+            Destination(site).write(path, text.encode(), executable=text.startswith("#!"))
+        step.summary = f"Installed {len(wheels)} packages"
+    needs = {name for recipe in recipes for name in (*recipe.system_packages, *["g++"] * recipe.nvcc)}
+    return Environment(folder, folder / "bin/python", lock.python_versions(cpu), tuple(sorted(needs)))
+
+
+def _require_free(folder: Path, force: bool) -> None:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not (folder / "pyvenv.cfg").is_file():
+        raise InputError(
+            f"{folder} exists, and is no virtual environment.", remedy="Choose a new or empty folder."
+        )
+    if not force:
+        raise InputError(f"{folder} is a virtual environment already.", remedy="Add --force to replace it.")
+
+
+@contextlib.contextmanager
+def _in_place(folder: Path) -> Iterator[None]:
+    """Scripts record the path that they are installed at, so the old folder steps aside instead."""
+    previous = folder.with_name(f".{folder.name[:80]}.{uuid.uuid4().hex[:8]}.partial")
+    existed = folder.exists()
+    if existed and any(folder.iterdir()):
+        folder.rename(previous)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException as error:
+        remove(folder)
+        if previous.exists():
+            previous.rename(folder)
+        elif existed:
+            folder.mkdir()
+        if isinstance(error, ArchiveError):
+            raise BuildError(f"Cannot unpack a package into {folder}: {error}.") from None
+        raise
+    remove(previous)
+
+
+def _run(argv: process.Argv, what: str) -> None:
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("UV_", "PYTHON"))}
+    if (done := process.capture(argv, env=env)).returncode:
+        raise BuildError(f"{what} failed:\n{done.stderr.strip()}")
+
+
+def _install(wheels: list[Wheel], folder: Path, store: Store) -> None:
+    with store.cache.scratch("env") as scratch:
+        for wheel in wheels:
+            (scratch / wheel.filename).symlink_to(
+                store.fetch(wheel.package) if wheel.package else str(wheel.path)
+            )
+        # By name: a path would be recorded as the package's origin, and `pip freeze` would show it.
+        command: list[str | Path] = [uv.find_uv_bin(), "pip", "install", "--python", folder / "bin/python"]
+        command += ["--no-deps", "--no-index", "--no-config", "--offline", "--cache-dir", scratch / "uv"]
+        if wheels:
+            pins = (f"{wheel.name}=={wheel.version}" for wheel in wheels)
+            _run([*command, "--find-links", scratch, "--", *pins], "Installing the wheels")
+
+
+def _relocated(text: str, folder: Path) -> str:
+    places = {layout.CUDA_HOME: folder / "cuda", layout.PYTHON_PREFIX: folder / "python", layout.VENV: folder}
+    return re.sub("|".join(places), lambda found: str(places[found[0]]), text)
+
+
+def _add_toolkit(parts: list[Part], lock: Lock, folder: Path, store: Store) -> None:
+    root = folder / "toolkit"
+    for part in parts:
+        assert part.package
+        unpack(part.placement, store.fetch(part.package), root)
+    finish = Finish(**{**common_finish(lock), "files": {}, "links": {}})
+    add_nvcc(finish, shlex.quote(_relocated(layout.NVCC, folder)))
+    for path, text in finish["files"].items():
+        Destination(root).write(path[1:], text.encode(), executable=text.startswith("#!"))
+    for path, target in finish["links"].items():
+        Destination(root).place(path[1:]).symlink_to(target)
+    (root / layout.CUDA_HOME[1:]).rename(folder / "cuda")
+    remove(root)
+    for name in ("nvcc", "cuobjdump"):
+        if (folder / "cuda/bin" / name).exists():
+            _link(folder / "cuda/bin" / name, folder / "bin" / name)
+
+
+def _link(target: str | Path, path: str | Path) -> None:
+    if not os.path.lexists(path):
+        os.symlink(os.path.relpath(target, os.path.dirname(path)), path)
+
+
+def _link_nvidia_wheels(site: Path, folder: Path) -> None:
+    """One CUDA_HOME, as in the image.
+
+    There the loader's cache finds these libraries. Here the interpreter's own search path does.
+    """
+    skipped = shutil.ignore_patterns("__init__.py", "__pycache__")
+    include, lib = folder / "cuda/include", folder / "cuda/lib64"
+    pairs = [(source, include) for source in sorted(site.glob("nvidia/*/include"))]
+    pairs += [(source, lib) for source in sorted(site.glob("nvidia/*/lib"))]
+    for source, target in (*pairs, (include / "cccl", include)):
+        if source.is_dir():
+            shutil.copytree(source, target, ignore=skipped, copy_function=_link, dirs_exist_ok=True)
+    for library in sorted(lib.glob("*.so.*")):
+        _link(library, lib / f"{library.name.partition('.so.')[0]}.so")
+        _link(library, folder / "python/lib" / library.name)
+
+
+def _startup_line(variables: dict[str, str], folder: Path, image_id: str, jit_caches: tuple[str, ...]) -> str:
+    """Python runs it at each start, so it holds without `activate`. A variable that is set stays."""
+    if early := [name for name in variables if name.startswith(_TOO_EARLY) or name == "PATH"]:
+        log.warning("Set these yourself, since Python cannot: %s.", ", ".join(early))
+    pairs = [(name, _relocated(value, folder)) for name, value in variables.items() if name not in early]
+    settings = "".join(f"os.environ.setdefault({name!a}, {value!a}); " for name, value in pairs)
+    return f"import os, _envkit_site; {settings}_envkit_site.start({image_id!a}, {jit_caches!a})\n"
+
+
+def _warn_of_old_glibc(lock: Lock, cpu: Cpu) -> None:
+    suite, (_, found) = cuda.table().suites.get(lock.stack.debian), platform.libc_ver()
+    if suite and found and lock.sources_for(cpu) and Version(found) < Version(suite.glibc):
+        log.warning(
+            "The extensions were built for glibc %s; this machine has %s. Check with `envkit audit`.",
+            suite.glibc,
+            found,
+        )

@@ -1,0 +1,72 @@
+import json
+import subprocess
+
+import pytest
+
+from envkit.definition.recipe import Recipe
+from envkit.errors import BuildError
+from envkit.export.venv import make_env
+from envkit.files import sha256_file
+from envkit.lock.model import Package, Use
+from envkit.platforms import host_cpu
+from envkit.project import Locked
+from tests.support import envkit, require
+
+
+def python(folder, expression, **env):
+    code = f"import ctypes, json, os, platform, ssl, sys, hello_cuda; print(json.dumps({expression}))"
+    return json.loads(subprocess.check_output([folder / "bin/python", "-c", code], env=env))
+
+
+def test_it_runs_the_locked_python_the_extension_and_scripts(environment, stack):
+    folder, _ = environment
+    found = python(folder, "[platform.python_version(), sys.base_prefix, hello_cuda.targets()]")
+    assert found == [stack.lock.stack.python, str(folder / "python"), ["sm_90"]]
+    activated = ["bash", "-c", '. "$1/bin/activate" && plain', "-", folder]
+    assert subprocess.check_output(activated, text=True) == "ran\n"
+
+
+def test_recipes_files_and_variables_apply_without_activation(environment, stack, tmp_path):
+    folder, done = environment
+    env = python(folder, "dict(os.environ)", TMPDIR=str(tmp_path))
+    assert env["FAKE_INCLUDE"] == str(folder / "cuda/include") and (folder / "cuda/include/fake.h").is_file()
+    assert env["GREETING"] == stack.lock.stack.env["GREETING"]
+    assert env["PLAIN_CACHE"].startswith(str(tmp_path))
+    assert python(folder, "os.environ['GREETING']", GREETING="mine", TMPDIR=str(tmp_path)) == "mine"
+    assert list(folder.glob("lib/*/site-packages/plain_data/Makefile"))
+    assert "LD_PRELOAD" in done.stderr and "make" in done.stdout
+
+
+def test_nvidias_libraries_load_by_name(environment):
+    assert python(environment[0], "bool(ctypes.CDLL('libenvkitfake.so.1'))")
+
+
+def test_only_a_virtual_environment_is_replaced_and_only_with_force(stack, environment, tmp_path):
+    assert "--force" in envkit("env", stack.path, environment[0], status=2).stderr
+    (tmp_path / "thesis.tex").touch()
+    assert "no virtual environment" in envkit("env", stack.path, tmp_path, "--force", status=2).stderr
+    assert (tmp_path / "thesis.tex").exists()
+
+
+def test_a_failure_leaves_the_old_environment(hello, warm_cache, tmp_path):
+    (wheel := tmp_path / "bad-1.0-py3-none-any.whl").write_text("no zip")
+    facts = {"name": "bad", "version": "1.0", "uses": (Use.image(host_cpu()),), "size": 6}
+    bad = Package(**facts, origin="local", path=wheel.name, sha256=sha256_file(wheel))
+    lock = hello.model_copy(update={"packages": (*hello.packages, bad)})
+    (tmp_path / "env").mkdir()
+    (tmp_path / "env/pyvenv.cfg").write_text("old")
+    with pytest.raises(BuildError, match="Installing the wheels failed"):
+        make_env(Locked("x", lock, tmp_path / "x.lock"), tmp_path / "env", warm_cache, force=True)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == [wheel.name, "env", "pyvenv.cfg"]
+
+
+@pytest.mark.slow
+def test_a_recipe_that_compiles_at_run_time_gets_the_locked_nvcc(hello, warm_cache, tmp_path):
+    require("g++")
+    recipe = Recipe.parse(hello.recipes["hello-cuda"].plain() | {"runtime": {"nvcc": True}}, "test")
+    lock = hello.model_copy(update={"recipes": {"hello-cuda": recipe}})
+    made = make_env(Locked("x", lock, tmp_path / "x.lock"), tmp_path / "env", warm_cache)
+    assert python(made.folder, "os.environ['CUDA_HOME']") == str(made.folder / "cuda")
+    (tmp_path / "k.cu").write_text("__global__ void k(int *p) { *p = 1; }")
+    subprocess.run([made.folder / "bin/nvcc", "-cubin", "-arch=sm_90a", "k.cu"], cwd=tmp_path, check=True)
+    assert (tmp_path / "k.cubin").read_bytes().startswith(b"\x7fELF")
