@@ -1,7 +1,10 @@
 """Reading users' files within limits, and writing files whole or not at all."""
 
 import contextlib
+import errno
+import fcntl
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -15,6 +18,9 @@ from envkit.errors import InputError
 
 MIB = 1 << 20
 MAX_NESTING = 32
+PARTIAL, CLAIM = ".partial", ".claim"
+"""The endings of something in the making, and of the marker that its maker holds."""
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 def read_text(path: Path, limit: int = MIB) -> str:
@@ -61,6 +67,14 @@ def sha256_json(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
+def holds_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return False
+    return True
+
+
 def remove(path: Path) -> None:
     """Removes a file or a tree, if it is there, including folders that were left read-only."""
     if path.is_symlink() or not path.is_dir():
@@ -76,21 +90,86 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
 
 
+def writer_id() -> str:
+    """Stands for this user on this machine. File locks are sure to hold only there."""
+    return sha256_json([os.uname().nodename, os.getuid()])[:8]
+
+
+@contextlib.contextmanager
+def claim(marker: Path) -> Iterator[bool]:
+    """Says whether this block now holds the marker. It can if no living process does."""
+    while True:
+        with marker.open("ab") as handle:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                break
+            # Its last holder may have removed it since it was opened.
+            if _is_at(handle.fileno(), marker):
+                try:
+                    yield True
+                finally:
+                    marker.unlink(missing_ok=True)
+                return
+    yield False
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+@contextlib.contextmanager
+def _spare_stem(path: Path) -> Iterator[str]:
+    """The same stem each time that it is free, so that the next run finds what a killed one left."""
+    for number in itertools.count():
+        stem = f"{path.parent}/.{path.name[:80]}.{sha256_json([path.name, writer_id(), number])[:8]}"
+        with contextlib.ExitStack() as stack:
+            try:
+                mine = stack.enter_context(claim(Path(stem + CLAIM)))
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise OSError(error.errno, error.strerror, str(path)) from None
+                mine, stem = True, f"{stem}-{uuid.uuid4().hex[:8]}"
+            if mine:
+                yield stem
+                return
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swaps two folders in one step, where the C library and the file system can."""
+    import ctypes
+
+    here, rename_exchange = -100, 2
+    call = getattr(ctypes.CDLL(None), "renameat2", None)
+    return bool(call and call(here, bytes(one), here, bytes(other), rename_exchange) == 0)
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields an unused name beside `path`. The file or folder made there becomes `path` on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    staged, previous = (path.with_name(f".{path.name[:80]}.{uuid.uuid4().hex[:8]}.partial") for _ in range(2))
-    try:
-        yield staged
-        if staged.is_dir() and path.is_dir():
-            path.rename(previous)
-        staged.replace(path)
-    finally:
-        if previous.exists() and not path.exists():
-            previous.rename(path)
-        remove(staged)
-        remove(previous)
+    with _spare_stem(path) as stem:
+        staged, previous = Path(stem + PARTIAL), Path(f"{stem}.old{PARTIAL}")
+
+        def tidy() -> None:
+            if previous.exists() and not path.exists():
+                previous.rename(path)
+            remove(staged)
+            remove(previous)
+
+        tidy()
+        try:
+            yield staged
+            if staged.is_dir() and path.is_dir():
+                if _exchange(staged, path):
+                    return
+                path.rename(previous)
+            staged.replace(path)
+        finally:
+            tidy()
 
 
 def write_text(path: Path, text: str) -> None:

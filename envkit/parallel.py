@@ -1,7 +1,10 @@
 """Running work side by side, within what this machine and its cgroup allow."""
 
+import collections
+import contextvars
+import threading
+import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from envkit import process
@@ -10,18 +13,45 @@ from envkit.inside.resources import usable_cores
 T = TypeVar("T")
 R = TypeVar("R")
 
+GRACE_SECONDS = 5
+"""How long Ctrl-C waits for threads to tidy up. One that waits for a silent server cannot be woken."""
+
 
 def each(work: Callable[[T], R], items: Iterable[T], workers: int = 0) -> list[R]:
-    """Results in the order of `items`. After a failure, work that has not begun is dropped."""
-    with ThreadPoolExecutor(workers or usable_cores()) as pool:
-        futures = [pool.submit(work, item) for item in items]
+    """Results in the order of `items`. The first failure stops the other work, and is then raised."""
+    waiting = collections.deque(enumerate(items))
+    results: dict[int, R] = {}
+    failures: list[BaseException] = []
+    ends: list[threading.Event] = []
+
+    def drain(end: threading.Event) -> None:
         try:
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
-        except KeyboardInterrupt:
-            process.stop_all()
-            raise
+            while not process.stopping.is_set():
+                try:
+                    number, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[number] = work(item)
+            raise KeyboardInterrupt
+        except BaseException as failure:
+            failures.append(failure)
+            scope.stop()
         finally:
-            for future in futures:
-                future.cancel()
-    return [future.result() for future in futures]
+            end.set()
+
+    with process.scope() as scope:
+        try:
+            for _ in range(min(workers or usable_cores(), len(waiting))):
+                ends.append(end := threading.Event())
+                threading.Thread(target=contextvars.copy_context().run, args=(drain, end), daemon=True).start()
+            for end in ends:
+                end.wait()
+        except BaseException:
+            scope.stop()
+            deadline = time.monotonic() + GRACE_SECONDS
+            for end in ends:
+                end.wait(max(0, deadline - time.monotonic()))
+            raise
+    if failures:
+        raise failures[0]
+    return [results[number] for number in range(len(results))]

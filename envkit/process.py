@@ -1,12 +1,15 @@
 """The one place that starts processes, always from argument lists."""
 
 import contextlib
+import contextvars
 import logging
+import os
 import re
 import shlex
+import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,9 +19,59 @@ log = logging.getLogger(__name__)
 
 Argv = Sequence[str | Path]
 
-_running: set[subprocess.Popen[Any]] = set()
-stopping = threading.Event()
-"""Set once the user interrupts, so that worker threads give up too."""
+_WATCHDOG = ("/bin/sh", "-c", "read line; kill -s KILL 0")
+"""Its input closes when envkit dies, however that happens. It then kills its process group."""
+
+
+class Scope:
+    """Work that is given up together, with the processes and scopes that it has started."""
+
+    def __init__(self) -> None:
+        self.stopped = threading.Event()
+        self._actions: list[Callable[[], object]] = []
+
+    def stop(self) -> None:
+        self.stopped.set()
+        for action in list(self._actions):
+            action()
+
+    @contextlib.contextmanager
+    def on_stop(self, action: Callable[[], object]) -> Iterator[None]:
+        self._actions.append(action)
+        try:
+            if self.stopped.is_set():
+                action()
+            yield
+        finally:
+            self._actions.remove(action)
+
+
+_everything = Scope()
+_current = contextvars.ContextVar("scope", default=_everything)
+
+
+class _Stopping:
+    def is_set(self) -> bool:
+        return _current.get().stopped.is_set()
+
+    def wait(self, seconds: float) -> bool:
+        return _current.get().stopped.wait(seconds)
+
+
+stopping = _Stopping()
+"""Set once the user interrupts, or work beside this thread's fails. Give up by raising KeyboardInterrupt."""
+
+
+@contextlib.contextmanager
+def scope() -> Iterator[Scope]:
+    """A scope inside the present one. Threads join it by running in a copy of this context."""
+    inner = Scope()
+    with _current.get().on_stop(inner.stop):
+        token = _current.set(inner)
+        try:
+            yield inner
+        finally:
+            _current.reset(token)
 
 
 def redact(text: str) -> str:
@@ -27,26 +80,46 @@ def redact(text: str) -> str:
 
 
 @contextlib.contextmanager
+def _process_group() -> Iterator[int]:
+    """A new process group, which does not outlive envkit."""
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        _WATCHDOG, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env={}, process_group=0
+    ) as watchdog:
+        yield watchdog.pid
+        watchdog.kill()
+
+
+@contextlib.contextmanager
 def started(argv: Argv, **options: Any) -> Iterator[subprocess.Popen[Any]]:
-    """A running process, which does not outlive the block. `options` are those of `subprocess.Popen`."""
+    """A running process, which does not outlive the block. `options` are those of `subprocess.Popen`.
+
+    One that is given a `stdin` has no use for the terminal. It gets a process group of its own, so that it
+    and all that it starts can be killed together.
+    """
     words = [str(word) for word in argv]
     if stopping.is_set():
         raise KeyboardInterrupt
     log.debug("$ %s", redact(shlex.join(words)))
-    try:
-        child = subprocess.Popen(words, **options)
-    except OSError as error:
-        raise BuildError(f"Cannot start {words[0]}: {error.strerror}.") from None
-    _running.add(child)
-    try:
-        with child:
+    grouped = options.get("stdin") is not None and not options.get("start_new_session")
+    with _process_group() if grouped else contextlib.nullcontext() as group:
+        try:
+            child = subprocess.Popen(words, process_group=group, **options)
+        except OSError as error:
+            raise BuildError(f"Cannot start {words[0]}: {error.strerror}.") from None
+
+        def kill() -> None:
+            if group:
+                with contextlib.suppress(OSError):
+                    os.killpg(group, signal.SIGKILL)
+            child.kill()
+
+        with child, _current.get().on_stop(kill):
             try:
                 yield child
             except BaseException:
-                child.kill()
+                kill()
                 raise
-    finally:
-        _running.discard(child)
 
 
 def capture(
@@ -78,7 +151,11 @@ def call(
     return 128 - status if status < 0 else status
 
 
+def clean_up(argv: Argv) -> None:
+    """Runs a command quietly, even once `stopping` is set. A failure is ignored."""
+    with contextlib.suppress(OSError):
+        subprocess.run([str(word) for word in argv], stdin=subprocess.DEVNULL, capture_output=True)
+
+
 def stop_all() -> None:
-    stopping.set()
-    for child in list(_running):
-        child.kill()
+    _everything.stop()
