@@ -43,17 +43,10 @@ class LibraryCheck:
     def _judge_link(self, binary: Binary, name: str, found: Binary | None) -> Iterator[Fault]:
         if found:
             yield from _version_faults(binary, name, found)
-        elif not policy().driver.fullmatch(name) and not self._is_assumed(name):
+        elif not policy().driver.fullmatch(name) and not self.subject.assumes(name):
             cause, reason = self._why_missing(name)
             kind: Kind = "backend" if policy().backends.fullmatch(name) else "missing"
             yield Fault(binary, kind, cause, f"It needs {name}, which nothing provides. {reason}".strip())
-
-    def _is_assumed(self, name: str) -> bool:
-        """A virtual environment for another CPU will run on a host whose libraries cannot be seen."""
-        subject = self.subject
-        if subject.is_image or not policy().system.fullmatch(name):
-            return False
-        return subject.cpu != os.uname().machine
 
     def _why_missing(self, name: str) -> tuple[str, str]:
         cuda, named = policy().cuda, self.inventory.named

@@ -57,6 +57,13 @@ class Loader:
             )
         return self._found[name, folders]
 
+    def _stray(self, name: str, user: Binary) -> Binary | None:
+        """The nearest library of that name off the search path. Wheels' renamed private copies are none."""
+        others = [b for b in self.inventory.named.get(name, ()) if b.name.startswith(name)]
+        if not others or self.subject.assumes(name):
+            return None
+        return max(others, key=lambda other: len(os.path.commonpath([other.path, user.path])))
+
     def find(self, name: str) -> Binary | None:
         """What Python's `ctypes.CDLL(name)` would open."""
         return self._search(name, self._python_rpath + self.library_path + self._system)
@@ -81,8 +88,7 @@ class Loader:
                 wanted = "".join(self._expand(binary, [name])) or name
                 # What Python has imported already takes the name before any search.
                 found = loaded.get(name) or preloaded or self._search(wanted, folders)
-                if not found and (others := self.inventory.named.get(name)):
-                    found = max(others, key=lambda other: len(os.path.commonpath([other.path, binary.path])))
+                if not found and (found := self._stray(name, binary)):
                     load.strays.append((binary, name, found))
                 load.needs[binary][name] = found
                 if found:

@@ -45,6 +45,7 @@ class Policy(Model):
     cuda: CudaLibraries
     symbols: tuple[Diagnosis, ...]
     versions: tuple[Diagnosis, ...]
+    optional: tuple[Diagnosis, ...]
     jit: Jit
 
 

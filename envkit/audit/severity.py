@@ -10,7 +10,7 @@ from envkit.audit.finding import Finding
 from envkit.audit.hardware import has_code_for
 from envkit.audit.inventory import Binary
 from envkit.audit.loader import Load, Loader
-from envkit.audit.policy import policy
+from envkit.audit.policy import diagnose, policy
 
 _CPU_WORDS = re.compile(
     r"x86[_-]64|amd64|x64|x86|i[36]86|aarch64|arm64|sbsa|armv?\d?l?|ppc64(le)?|s390x|riscv64"
@@ -23,6 +23,10 @@ def _family(binary: Binary) -> str:
     return (
         re.sub(r"\d+", "0", _CPU_WORDS.sub("0", os.path.join(folder, name.partition(".")[0]))) + binary.owner
     )
+
+
+def _is_vendor_library(binary: Binary) -> bool:
+    return not binary.is_module and bool(policy().vendor.fullmatch(binary.owner))
 
 
 class Judge:
@@ -59,6 +63,8 @@ class Judge:
         """Why the environment works without `entry`, or nothing if it does not."""
         if entry is self._python:
             return ""
+        if (known := diagnose(policy().optional, entry.in_site)) and known.cause == fault.cause:
+            return known.reason
         if (entry.owner or fault.kind == "cpu") and _family(entry) in self._families:
             return "Another build of it beside it works."
         if not entry.in_site:
@@ -75,9 +81,10 @@ class Judge:
             return ""
         if fault.kind == "stray":
             return "Whatever opens it may load that first."
-        if self._working[entry.owner] - self._needs[entry].keys() or (
-            self._working[entry.owner] and fault.kind == "backend"
-        ):
+        working = self._working[entry.owner]
+        if fault.kind == "backend" and (working or _is_vendor_library(entry)):
+            return f"It is taken for an optional back end of {entry.owner}."
+        if working - self._needs[entry].keys():
             return f"It is taken for an optional part of {entry.owner}, whose other libraries load."
         return ""
 
@@ -93,7 +100,7 @@ class Judge:
         return ""
 
     def _gpu_excuse(self, binary: Binary) -> str:
-        if policy().vendor.fullmatch(binary.owner):
+        if _is_vendor_library(binary):
             return "That matters only if something calls it on that GPU."
         siblings = self._working[binary.owner] if binary.owner else ()
         if all(any(has_code_for(other.facts, gpu) for other in siblings) for gpu in self._subject.gpus):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from envkit.audit.policy import policy
 from envkit.image.info import Unpacked
-from envkit.platforms import Cpu
+from envkit.platforms import Cpu, host_cpu
 
 SITE_FOLDERS = ("site-packages", "dist-packages")
 _MAX_LINKS = 40
@@ -40,6 +40,10 @@ class Subject:
     @property
     def is_image(self) -> bool:
         return bool(self.root)
+
+    def assumes(self, library: str) -> bool:
+        """An environment for another CPU will run on a host whose system libraries cannot be seen."""
+        return not self.is_image and self.cpu != host_cpu() and bool(policy().system.fullmatch(library))
 
     def host(self, path: str) -> str:
         return self.root + path

@@ -180,3 +180,17 @@ def test_builds_for_other_versions_beside_one_that_works_are_warnings(venv):
     venv.library("pkg/core_cuda130.abi3.so")
     venv.record("pkg", "pkg")
     assert [finding.severity for finding in venv.audit()] == ["warning"]
+
+
+def test_a_wheels_renamed_copy_of_a_library_serves_no_other_package(venv):
+    venv.library("other.libs/libnowhere.so.1").rename(venv.site / "other.libs/libnowhere.5ab1.so.1")
+    venv.needing(f"pkg/{MODULE}", "libnowhere.so.1")
+    (finding,) = venv.audit()
+    assert "which nothing provides" in finding.message
+
+
+def test_a_module_that_the_policy_calls_optional_is_a_warning_for_that_cause_only(venv):
+    venv.library("nvidia/cu13/lib/libcupti.so.13")
+    for library, severity in (("libcupti.so.10", "warning"), ("libnowhere.so.1", "error")):
+        venv.needing("nvrx_cupti_module.abi3.so", library)
+        assert [finding.severity for finding in venv.audit()] == [severity]
