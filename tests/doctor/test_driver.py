@@ -8,7 +8,6 @@ from envkit.platforms import CPUS, host_cpu
 from tests.support.libcuda import A100, H100, V100, load_module, shared_library
 
 OTHER_CPU = next(cpu for cpu in CPUS if cpu != host_cpu())
-MISMATCH = ("driver-library-kernel-mismatch", "error")
 B200, L40 = ("NVIDIA B200", 10, 0), ("NVIDIA L40S", 8, 9)
 
 
@@ -53,13 +52,13 @@ def test_forward_compatibility_lets_an_old_module_run_a_new_major(node):
 )
 def test_a_libcuda_that_does_not_belong_to_the_kernel_module(node, module, folder, status):
     node.driver("580.95.05", module=module, folder=folder, status=status)
-    assert node.findings(node.stack()) == quick(node) == [MISMATCH]
+    assert node.findings(node.stack()) == quick(node) == [("driver-library-kernel-mismatch", "error")]
 
 
 def test_a_stub_in_place_of_the_driver(node):
     source = "int cuInit(int f) { return 34; } int cuDriverGetVersion(int *v) { return 34; }"
     node.patch.setenv("LD_LIBRARY_PATH", str(shared_library(node.top / "stubs/libcuda.so.1", source).parent))
-    assert node.findings() == [MISMATCH]
+    assert node.findings() == [("driver-library-kernel-mismatch", "error")]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+__global__ void clear(float *value) { *value = 0; }
