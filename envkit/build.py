@@ -1,20 +1,20 @@
 """The built-in builder: fetch, compile, assemble, audit, pack."""
 
-import json
 import logging
-import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from envkit import parallel, process, progress
+from envkit import parallel, process, progress, space
 from envkit.cache import Cache
 from envkit.compile.failure import missing_requirements
 from envkit.compile.sandboxed import Compiler
-from envkit.compile.wheels import Wheels, is_cached, obtain_wheels
+from envkit.compile.wheels import Wheels, is_cached, obtain_wheels, share_wheel, take_shared
 from envkit.errors import BuildError, InputError
 from envkit.fetch.store import Store
-from envkit.files import human_size, remove, sha256_json, write_text
+from envkit.files import remove, sha256_json
+from envkit.image import recall
 from envkit.image.info import Assembled, Unpacked
 from envkit.image.pack import Format, check_destination, pack, prepare
 from envkit.image.root import finished_tree, link_root, root_key
@@ -24,12 +24,14 @@ from envkit.model import did_you_mean
 from envkit.plan import make_plan
 from envkit.platforms import Cpu, host_cpu
 from envkit.project import Locked
+from envkit.share.wheels import SharedWheels
 from envkit.tools import Tools
 
 log = logging.getLogger(__name__)
 
-# Disk for each byte downloaded: the download and its unpacked tree, and for each format two packed copies.
-_UNPACKED, _PACKED = 3.5, 2
+T = TypeVar("T")
+
+_MOST_REPAIRS = 5
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,21 @@ def build(
     paths = {kind: image_path(locked, platform, kind, cache, out) for kind in formats}
     for kind, path in paths.items():
         check_destination(kind, path)
-    with cache.in_use():
-        built = _Builder(locked, platform, cache, offline).assemble(formats)
+    builder = _Builder(locked, platform, cache, offline)
+
+    def attempt() -> tuple[Built, list[Image]]:
+        built = builder.assemble(paths)
         _audit(built.assembled, cache)
         return built, [
             Image(platform, kind, path, pack(built.assembled, kind, path, cache))
             for kind, path in paths.items()
         ]
+
+    with cache.in_use():
+        built, images = _repairing(attempt)
+        for image in images if out is None else ():
+            cache.touch(image.path.parent)
+        return built, images
 
 
 def image_path(locked: Locked, platform: Cpu, kind: Format, cache: Cache, out: Path | None) -> Path:
@@ -77,8 +87,28 @@ def image_path(locked: Locked, platform: Cpu, kind: Format, cache: Cache, out: P
 
 
 def assemble(locked: Locked, platform: Cpu, cache: Cache, *, offline: bool = False) -> Built:
+    """The image's trees, with a root folder that `link_root` will find whole."""
+    builder = _Builder(locked, platform, cache, offline)
+
+    def attempt() -> Built:
+        built = builder.assemble({})
+        link_root(built.assembled.trees, cache)
+        return built
+
     with cache.in_use():
-        return _Builder(locked, platform, cache, offline).assemble(())
+        return _repairing(attempt)
+
+
+def _repairing(attempt: Callable[[], T]) -> T:
+    """A damaged tree shows only when it is read. It then leaves the cache, for the next attempt to make."""
+    for _ in range(_MOST_REPAIRS):
+        try:
+            return attempt()
+        except BuildError as error:
+            if error.cause != "damaged-cache":
+                raise
+            log.warning("%s", error.message)
+    return attempt()
 
 
 def compile_wheels(
@@ -92,6 +122,9 @@ def fetch(locked: Locked, platform: Cpu, cache: Cache) -> None:
     """Downloads all that a build on this CPU needs, so that it can then run offline."""
     plan, store = make_plan(locked.lock, platform, host_cpu()), Store(cache, locked)
     with cache.in_use():
+        size = sum(file.size for file in plan.downloads() if not store.has(file))
+        space.require_space([(cache.config.cache_dir, size)], cache.root)
+        take_shared(plan.compiles, cache, SharedWheels(cache))
         store.fetch_all(plan.downloads())
         parallel.each(store.source_archive, [job.source for job in plan.compiles])
 
@@ -102,6 +135,8 @@ class _Builder:
         self.plan = make_plan(locked.lock, platform, host_cpu())
         self.store = Store(cache, locked, offline)
         self.tools = Tools(locked.lock, cache, store=self.store)
+        self.shared = SharedWheels(cache, offline)
+        self._compiled: set[str] = set()
 
     def compile(self, only: Collection[str] = ()) -> Wheels:
         names = [job.name for job in self.plan.compiles]
@@ -109,16 +144,22 @@ class _Builder:
             raise InputError(f"This stack compiles no '{name}'.{did_you_mean(name, names)}")
         pending = [job for job in self.plan.compiles if not is_cached(job, self.cache)]
         memory = max((job.job["memory_per_job"] for job in pending), default=1)
-        return obtain_wheels(self.plan.compiles, Compiler(self.store, self.tools, memory), self.cache, only)
+        compiler = Compiler(self.store, self.tools, memory)
+        wheels = obtain_wheels(self.plan.compiles, compiler, self.cache, only, self.shared)
+        self._compiled.update(wheels.compiled)
+        return wheels
 
-    def assemble(self, formats: Sequence[Format]) -> Built:
-        if built := self._recall():
-            return built
-        self._require_space(formats)
+    def assemble(self, outputs: Mapping[Format, Path]) -> Built:
+        if recalled := recall.recall(key := self._key(), self.cache):
+            self._require_space({kind: path for kind, path in outputs.items() if not path.exists()})
+            for wheel in recalled[1].values() if self.cache.config.wheel_caches else ():
+                share_wheel(wheel, self.shared)
+            return self._built(*recalled)
+        self._require_space(outputs)
         downloaded = [part for part in self.plan.image if part.package]
 
         def unpack_and_compress() -> None:
-            self._compress(self.tools.trees.get_all(downloaded, {}, summary=True), formats)
+            self._compress(self.tools.trees.get_all(downloaded, {}, summary=True), list(outputs))
 
         wheels = Wheels()
 
@@ -132,55 +173,36 @@ class _Builder:
             trees = self.tools.trees.get_all(self.plan.image, wheels.paths)
             trees.append(finished_tree(trees, self.plan.root.finish, self.cache, self._write_loader_cache))
             step.summary = "Assembled the root file system"
-        record = {
-            "trees": [[tree.name, tree.layer, tree.key] for tree in trees],
-            "wheels": {name: str(path.relative_to(self.cache.root)) for name, path in wheels.paths.items()},
-        }
-        write_text(self._record_path(), json.dumps(record))
-        return Built(Assembled(self.plan.info, tuple(trees)), wheels.paths, wheels.compiled, wheels.cached)
+        recall.remember(key, trees, wheels.paths, self.cache)
+        return self._built(trees, wheels.paths)
 
-    def _record_path(self) -> Path:
+    def _built(self, trees: Sequence[Tree], wheels: dict[str, Path]) -> Built:
+        image = Assembled(self.plan.info, tuple(trees))
+        return Built(image, wheels, sorted(self._compiled), sorted(wheels.keys() - self._compiled))
+
+    def _key(self) -> str:
         plan = self.plan
         parts = [
             self.tools.trees.key(part, part.package.sha256) + part.layer
             for part in plan.image
             if part.package
         ]
-        key = sha256_json([parts, [job.key for job in plan.compiles], plan.root.finish, finish.VERSION])
-        return self.cache.root / "assembled" / key
+        return sha256_json([parts, [job.key for job in plan.compiles], plan.root.finish, finish.VERSION])
 
-    def _recall(self) -> Built | None:
-        """The same plan's last result, so that a build with nothing to do looks at no file of the image."""
-        try:
-            record = json.loads(self._record_path().read_bytes())
-        except (OSError, ValueError):
-            return None
-        trees = tuple(
-            Tree(name, layer, self.cache.root / "trees" / key) for name, layer, key in record["trees"]
-        )
-        wheels = {name: self.cache.root / path for name, path in record["wheels"].items()}
-        entries = [*(tree.folder for tree in trees), *(wheel.parent for wheel in wheels.values())]
-        if not all(path.exists() for path in entries):
-            return None
-        for path in entries:
-            self.cache.touch(path)
-        return Built(Assembled(self.plan.info, trees), wheels, [], sorted(wheels))
-
-    def _require_space(self, formats: Sequence[Format]) -> None:
+    def _require_space(self, outputs: Mapping[Format, Path]) -> None:
+        if self.cache.read_only:
+            return
+        cache_dir, image = self.cache.config.cache_dir, set(self.plan.image)
         pending = (job for job in self.plan.compiles if not is_cached(job, self.cache))
-        parts = {*self.plan.image, *(part for job in pending for part in job.root.parts)}
-        new = sum(part.package.size for part in parts if part.package and not self.tools.trees.has(part))
-        needed, free = (
-            new * (_UNPACKED + _PACKED * len(formats)),
-            shutil.disk_usage(self.cache.folder("trees")).free,
-        )
-        if needed > free:
-            raise BuildError(
-                f"This build needs about {human_size(needed)} in {self.cache.root}, "
-                f"which has {human_size(free)} free.",
-                remedy="Free some space, run `envkit cache prune`, or move ENVKIT_CACHE_DIR.",
-                cause="out-of-space",
-            )
+        needs: list[tuple[Path, float]] = []
+        for part in image.union(*(job.root.parts for job in pending)):
+            if part.package and not self.tools.trees.has(part):
+                copies = space.UNPACKED + space.PACKED * len(outputs) * (part in image)
+                needs.append((cache_dir, part.package.size * (copies + (not self.store.has(part.package)))))
+        size = sum(part.package.size for part in image if part.package)
+        # A layout's blobs are hard links to the cache, where they can be.
+        copied = (at for kind, at in outputs.items() if kind != "oci" or not space.same_disk(at, cache_dir))
+        space.require_space([*needs, *((at.parent, size * space.PACKED) for at in copied)], cache_dir)
 
     def _compress(self, trees: Sequence[Tree], formats: Sequence[Format]) -> None:
         for kind in formats:

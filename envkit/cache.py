@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -29,6 +29,8 @@ class Cache:
     """Entries are `<cache-dir>/v1/<kind>/<key>`, each a file or a folder."""
 
     config: Config
+    checked: set[Path] = field(default_factory=set, compare=False, repr=False)
+    """Large entries that this run has found whole, and need not walk again."""
 
     @property
     def root(self) -> Path:
@@ -106,7 +108,9 @@ class Cache:
     @contextlib.contextmanager
     def scratch(self, label: str) -> Iterator[Path]:
         """An empty private folder. If this run is killed, the next one here removes it."""
-        parent = self.config.tmp_dir or (Path(tempfile.gettempdir()) if self.read_only else self.folder("tmp"))
+        parent = self.config.tmp_dir or (
+            Path(tempfile.gettempdir()) if self.read_only else self.folder("tmp")
+        )
         parent.mkdir(parents=True, exist_ok=True)
         remove_dead_scratch(parent)
         while True:

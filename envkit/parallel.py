@@ -43,7 +43,9 @@ def each(work: Callable[[T], R], items: Iterable[T], workers: int = 0) -> list[R
         try:
             for _ in range(min(workers or usable_cores(), len(waiting))):
                 ends.append(end := threading.Event())
-                threading.Thread(target=contextvars.copy_context().run, args=(drain, end), daemon=True).start()
+                threading.Thread(
+                    target=contextvars.copy_context().run, args=(drain, end), daemon=True
+                ).start()
             for end in ends:
                 end.wait()
         except BaseException:

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shutil
+import signal
 import tarfile
 import threading
 import zipfile
@@ -27,6 +28,9 @@ from envkit.tools import Tools
 
 log = logging.getLogger(__name__)
 
+_KILLED = (128 + signal.SIGKILL, 256 - signal.SIGKILL)
+"""The status when the kernel chose the sandbox's first process, or the build backend, which logs nothing."""
+
 
 class Compiler:
     def __init__(self, store: Downloader, tools: Tools, memory_per_job: float) -> None:
@@ -40,10 +44,10 @@ class Compiler:
         log_path = self._cache.folder("logs") / f"{job.name}-{job.facts['CPU']}-{job.key[:8]}.log"
         with self._cache.scratch(job.name) as scratch, progress.step(f"Compiling {job.name}") as step:
             jobs = self._jobs
-            while self._attempt(job, root, scratch, jobs, log_path, step):
+            while status := self._attempt(job, root, scratch, jobs, log_path, step):
                 if process.stopping.is_set():
                     raise KeyboardInterrupt
-                if jobs == 1 or not ran_out_of_memory(log_path):
+                if jobs == 1 or not (status in _KILLED or ran_out_of_memory(log_path)):
                     raise compile_error(job.name, log_path)
                 self._jobs = jobs = jobs // 2
                 log.warning(
@@ -52,7 +56,9 @@ class Compiler:
             wheels = [
                 path
                 for path in scratch.glob("build/dist/*.whl")
-                if path.resolve().is_relative_to(scratch.resolve())
+                if path.is_file()
+                and path.resolve().parent == scratch.resolve() / "build/dist"
+                and not path.is_symlink()
             ]
             if len(wheels) != 1:
                 raise BuildError(f"Building {job.name} gave {len(wheels)} wheels, not one. Log: {log_path}")

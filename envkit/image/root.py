@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from envkit.cache import Cache
+from envkit.errors import BuildError
 from envkit.files import remove, sha256_json
-from envkit.image.tree import Tree, is_intact, seal
+from envkit.image.tree import Entry, Tree, is_intact, seal
 from envkit.inside import finish as finishing
 from envkit.inside.archives import Destination
 from envkit.inside.emulate import wrap_programs
-from envkit.inside.layout import EMULATOR
+from envkit.inside.layout import EMULATOR, EPOCH
 from envkit.platforms import Cpu
 
 
@@ -19,34 +20,78 @@ def root_key(trees: Sequence[Tree]) -> str:
     return sha256_json([tree.key for tree in trees])
 
 
+def _folder_key(trees: Sequence[tuple[str, Path]]) -> str:
+    """A tree that was made again gets new roots, since the old ones still link to its damaged files."""
+    return sha256_json([(key, (folder / "entries.json").stat().st_mtime_ns) for key, folder in trees])
+
+
 def link_root(trees: Sequence[Tree], cache: Cache) -> Path:
-    return cache.entry("roots", root_key(trees), lambda staged: _link(trees, staged))
+    """Raises a BuildError of the cause `damaged-cache` after removing any tree that is not intact."""
+
+    def make(staged: Path) -> None:
+        _require_intact(trees, cache)
+        _link(trees, staged)
+
+    def sound(root: Path) -> bool:
+        return root in cache.checked or _is_whole(root, trees)
+
+    try:
+        root = cache.entry("roots", _folder_key([(tree.key, tree.folder) for tree in trees]), make, sound)
+    except (FileNotFoundError, ValueError, TypeError):
+        _require_intact(trees, cache)
+        raise
+    cache.checked.add(root)
+    return root
+
+
+def _require_intact(trees: Sequence[Tree], cache: Cache) -> None:
+    if damaged := [tree for tree in trees if not is_intact(tree)]:
+        for tree in damaged:
+            cache.discard(tree.folder)
+        raise BuildError(
+            f"The cached files of {', '.join(tree.name for tree in damaged[:5])} were damaged. "
+            "They have been removed from the cache.",
+            remedy="Run the same command again, and envkit unpacks them afresh.",
+            cause="damaged-cache",
+        )
+
+
+def _merged(trees: Sequence[Tree]) -> dict[str, tuple[str, Entry]]:
+    """Each path's tree root and entry. A folder comes before what it holds, so nothing lies behind a link."""
+    merged: dict[str, tuple[str, Entry]] = {}
+    for tree in trees:
+        source = str(tree.root)
+        for entry in tree.entries():
+            if entry.kind != "dir" and entry.path in merged and merged[entry.path][1].kind == "dir":
+                merged = {path: it for path, it in merged.items() if not path.startswith(f"{entry.path}/")}
+            merged[entry.path] = (source, entry)
+    return merged
+
+
+def _is_whole(root: Path, trees: Sequence[Tree]) -> bool:
+    """Scratch file systems purge old files one by one, and an edit changes a size or a time."""
+    try:
+        for path, (_, entry) in _merged(trees).items():
+            status = os.lstat(f"{root}/{path}")
+            if entry.kind == "file" and (status.st_size, status.st_mtime) != (entry.size, EPOCH):
+                return False
+    except OSError:
+        return False
+    return True
 
 
 def _link(trees: Sequence[Tree], root: Path) -> None:
     root.mkdir()
     root.chmod(0o755)
-    # Folders come before what they hold, so nothing is ever made behind a link.
-    kinds: dict[str, str] = {}
-    for tree in trees:
-        source = str(tree.root)
-        for path, kind, mode, _, content in tree.entries():
-            target, present = f"{root}/{path}", kinds.get(path)
-            if present and not present == kind == "dir":
-                remove(Path(target))
-                if present == "dir":
-                    kinds = {
-                        other: value for other, value in kinds.items() if not other.startswith(f"{path}/")
-                    }
-            if kind == "file":
-                _share(f"{source}/{path}", target)
-            elif kind == "link":
-                os.symlink(content, target)
-            else:
-                if present != "dir":
-                    os.mkdir(target)
-                os.chmod(target, mode)
-            kinds[path] = kind
+    for source, (path, kind, mode, _, content) in _merged(trees).values():
+        target = f"{root}/{path}"
+        if kind == "file":
+            _share(f"{source}/{path}", target)
+        elif kind == "link":
+            os.symlink(content, target)
+        else:
+            os.mkdir(target)
+            os.chmod(target, mode)
 
 
 def _share(source: str, target: str) -> None:
@@ -81,7 +126,9 @@ def finished_tree(
                 _share(str(linked / path), str(changes.place(path)))
         seal(staged)
         # This is the root that the trees would be linked into next, so it is kept.
-        cache.entry("roots", root_key([*trees, Tree("", "", Path(key))]), linked.rename)
+        if _is_whole(linked, [*trees, Tree("", "", staged)]):
+            folders = [*((tree.key, tree.folder) for tree in trees), (key, staged)]
+            cache.checked.add(cache.entry("roots", _folder_key(folders), linked.rename))
         remove(linked)
 
     key = sha256_json([finishing.VERSION, root_key(trees), spec, bool(then)])

@@ -1,0 +1,1 @@
+"""Sharing work between people and machines, and looking after the cache."""
