@@ -21,7 +21,8 @@ OVERLAP = 1 << 12
 EXCERPT = 300
 
 _DROPPED = bytes([*range(33), *b"\"'`|\\", *range(127, 256)])
-_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_HEX_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 # Colours whose escape byte was lost or spelled out, as in pasted and JSON logs.
 _PASTED_COLOUR = re.compile(rb"\[(?:\d\d?(?:;\d{1,3})*m|[mK](?![a-z]))")
@@ -44,7 +45,7 @@ def squeeze(text: bytes) -> bytes:
 
 
 def blur(text: bytes) -> bytes:
-    """Makes all digits alike, hexadecimal too, so that most lines of a long log become repeats."""
+    """Makes all digits alike, since a block's outline keeps one of the lines that differ only in numbers."""
     return text.translate(_ZEROS)
 
 
@@ -85,7 +86,7 @@ class Block:
     @functools.cached_property
     def _outline(self) -> bytes:
         """Blurred and squeezed, with each kind of line only once where that saves much."""
-        kinds = dict(zip(blur(self.data).split(b"\n"), self.data.split(b"\n"), strict=True))
+        kinds = dict(zip(self.data.translate(_HEX_ZEROS).split(b"\n"), self.data.split(b"\n"), strict=True))
         if len(self.data) < BLOCK or 4 * len(kinds) > self.data.count(b"\n"):
             return blur(self.squeezed)
         return blur(b"".join(_squeezed_lines(_uncoloured(b"\n".join(kinds.values())).split(b"\n"))))
