@@ -41,12 +41,15 @@ class Step:
     folder: Path
     seconds: float
 
-    def text(self, name: str) -> str:
-        path = self.folder / name
-        return path.read_text(errors="replace")[-32_000:] if path.exists() else ""
+    def file(self, node: str, suffix: str) -> Path:
+        return self.folder / f"{self.nodes.index(node)}{suffix}"
 
     def errors(self, node: str) -> str:
-        return self.text(f"{node}.err") or self.text("srun")
+        return _ending(self.file(node, ".err")) or _ending(self.folder / "srun")
+
+
+def _ending(path: Path) -> str:
+    return path.read_text(errors="replace")[-32_000:] if path.exists() else ""
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,16 @@ class Allocation:
     options: RunOptions
     variables: dict[str, str]
     folder: Path
+    patience: int
+    """Seconds that the others get once one node has finished, so that a hung node does not hang the check."""
 
     def run(self, command: Sequence[str], nodes: Nodes, port: int = 0) -> Step:
         folder, started = Path(tempfile.mkdtemp(dir=self.folder)), time.monotonic()
-        pattern = f"{str(folder).replace('%', '%%')}/%N"
+        pattern = f"{str(folder).replace('%', '%%')}/%t"
         srun = (
             "--overlap",
             "--kill-on-bad-exit=0",
-            "--wait=0",
+            f"--wait={self.patience}",
             f"--output={pattern}.out",
             f"--error={pattern}.err",
         )
@@ -85,13 +90,14 @@ def check_on_slurm(
     """Uses the allocation that this process is in, or else asks for `nodes` nodes."""
     scheduler.require("srun")
     image = job_image(reference, cache, site, options.platform, build=True)
+    patience = math.ceil(2 * (selection.timeout or ALL_REDUCE_SECONDS))
     directives = slurm_directives(site, "envkit-check", nodes)
     with cache.in_use(), scheduler.allocation(directives) as variables:
         names = tuple(scheduler.ask("scontrol", "show", "hostnames", variables["SLURM_JOB_NODELIST"]).split())
         # Not in the temporary folder, which may be this machine's alone.
         folder = Path(tempfile.mkdtemp(dir=cache.folder("jobs")))
         try:
-            return _check(Allocation(image, site, options, variables, folder), names, selection)
+            return _check(Allocation(image, site, options, variables, folder, patience), names, selection)
         finally:
             remove(folder)
 
@@ -127,7 +133,7 @@ def _check(allocation: Allocation, nodes: Nodes, selection: Selection) -> Report
 
 def _report_of(node: str, step: Step) -> Report:
     try:
-        return read_report(step.folder / f"{node}.out")
+        return read_report(step.file(node, ".out"))
     except (BuildError, OSError):
         return Report(1, (_failure("start the image", node, step),))
 
@@ -142,7 +148,7 @@ def _all_reduce(allocation: Allocation, nodes: Nodes, gpus: int, seconds: int) -
     command = [layout.PYTHON, "-c", (TEMPLATES / "all_reduce.py").read_text(), str(gpus), str(seconds)]
     whole = allocation.run(command, nodes)
     if whole.status == 0:
-        said = re.search(r"^all-reduce: (.*)", whole.text(f"{nodes[0]}.out"), re.MULTILINE)
+        said = re.search(r"^all-reduce: (.*)", _ending(whole.file(nodes[0], ".out")), re.MULTILINE)
         detail = said[1] if said else ""
         return [CheckResult("all-reduce", "passed", gpus > 0, detail, whole.seconds, node=it) for it in nodes]
 

@@ -8,7 +8,7 @@ import tarfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import docker
 from docker.errors import DockerException, ImageNotFound
@@ -50,7 +50,7 @@ class Docker:
 
     def load(self, archive: Iterator[bytes]) -> None:
         with _daemon() as client:
-            client.images.load(archive)
+            client.images.load(cast(bytes, archive))  # It streams any iterable, whatever its type says.
 
     def run(self, sandbox: Sandbox, output: IO[bytes] | None = None) -> int:
         with _daemon() as client, contextlib.ExitStack() as cleanup:

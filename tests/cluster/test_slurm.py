@@ -34,13 +34,13 @@ while not (os.path.exists("0.json") and os.path.exists("1.json")):
     time.sleep(0.1)
 if os.environ["RANK"] == "0":
     time.sleep(600)
-sys.exit(200)
+sys.exit(3)
 """
     work = tmp_path / "my work, v2"
     work.mkdir()
     arguments = ("job", hello_image("sif"), "--nodes=2", "--wait", "--env", f"NOTE={AWKWARD[3]}", "--")
     env = cluster | {"CUDNN_HOME": "/host", "KEPT": "yes"}
-    job = envkit(*arguments, "python", "-c", code, *AWKWARD, env=env, cwd=work, status=200).stdout.strip()
+    job = envkit(*arguments, "python", "-c", code, *AWKWARD, env=env, cwd=work, status=3).stdout.strip()
     for rank in "01":
         seen = json.loads((work / f"{rank}.json").read_text())
         assert (seen["argv"], seen["NOTE"], seen["prefix"]) == (AWKWARD, AWKWARD[3], "/opt/venv")
@@ -118,10 +118,10 @@ def test_inside_an_allocation_check_names_the_node_that_cannot_start_the_image(c
 @pytest.mark.slow
 def test_check_finds_the_node_that_works_alone_but_cannot_reach_the_others(apptainer, tmp_path):
     env = apptainer | faulty(
-        tmp_path, "node3", "((NNODES > 1)) && export MASTER_PORT=$((MASTER_PORT + 1000))"
+        tmp_path, "node3", "((NNODES > 1)) && [[ $* == *all-reduce* ]] && exec sleep 600"
     )
     with slurm(nodes=4) as cluster:
-        arguments = ("check", hello_image("sif"), "--slurm", "-N4", "--no-gpu", "--timeout=15")
+        arguments = ("check", hello_image("sif"), "--slurm", "-N4", "--no-gpu", "--timeout=8")
         assert envkit_json(*arguments, env=env | cluster, status=1)["bad_nodes"] == ["node3"]
 
 

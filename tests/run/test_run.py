@@ -23,11 +23,12 @@ def writable(folder):
     except OSError:
         return False
     return True
+folders = ("/", "/opt/venv", "/data", "/usr/share/new", os.environ["HOME"], ".")
 print("to stderr", file=sys.stderr)
 print(json.dumps({
     "argv": sys.argv[1:], "stdin": sys.stdin.read(), "cwd": os.getcwd(), "env": dict(os.environ),
     "user": pwd.getpwuid(os.getuid()).pw_name, "localhost": socket.gethostbyname("localhost"),
-    "writable": list(filter(writable, ("/", "/opt/venv", "/data", "/usr/share/new", os.environ["HOME"], "."))),
+    "writable": list(filter(writable, folders)),
     "data": os.listdir("/data"), "cuInit": ctypes.CDLL("libcuda.so.1").cuInit(0), "prefix": sys.prefix,
     "kernel": [os.path.isdir(it) for it in ("/dev/shm", "/sys/devices")],
 }))
