@@ -1,0 +1,158 @@
+"""Every file of a rendered folder."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+import jinja2
+
+from envkit import shipped
+from envkit.errors import InputError
+from envkit.fetch.store import Store
+from envkit.image.info import ImageInfo
+from envkit.inside import layout
+from envkit.inside.steps.enter import HostRules
+from envkit.inside.steps.plans import LAYERS
+from envkit.inside.unpack import Placement, unpack
+from envkit.lock.model import Lock, Use
+from envkit.platforms import CPUS, NAMES, Cpu
+from envkit.project import Locked
+from envkit.render import addresses, quoting
+from envkit.render.plans import Steps, dump_plan, is_carried, plan_steps
+from envkit.run import driver, host
+
+RECIPES = ("Dockerfile", "apptainer.def", "flake.nix")
+
+_BUILDER_FILES = ("bootstrap.sh", "step.py", "outputs.nix")
+_BUILDER_MODULES = (
+    *("__init__", "archives", "build_wheel", "bytecode", "emulate", "finish"),
+    *("git", "layout", "resources", "simple", "unpack", "wheels"),
+)
+_IN_BUSYBOX = {"base-files", "coreutils", "dash", "debianutils", "gawk", "sed"}
+_DESCRIPTION = "org.opencontainers.image.description"
+
+
+class Content(NamedTuple):
+    data: bytes | Path
+    """The bytes, or a file in the cache that has them."""
+    executable: bool = False
+
+
+@dataclass(frozen=True)
+class _Launch:
+    """How the images for `cpus` start."""
+
+    cpus: list[Cpu]
+    env: dict[str, str]
+    labels: dict[str, str]
+
+    @property
+    def entrypoint(self) -> list[str]:
+        words = [f"{name}={value}" for name, value in self.env.items() if not quoting.is_one_line(value)]
+        return words and ["/usr/bin/env", *words]
+
+
+def plain_name(name: str) -> str:
+    """A stack is named after a file. This form is an image tag, a store name and one shell word."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:60].strip("-") or "stack"
+
+
+def _launches(infos: Sequence[ImageInfo]) -> list[_Launch]:
+    if all(info.env == infos[0].env for info in infos):
+        return [_Launch([info.platform for info in infos], infos[0].env, infos[0].labels)]
+    return [_Launch([info.platform], info.env, info.labels) for info in infos]
+
+
+def _recipes(locked: Locked, steps: Steps) -> Iterator[tuple[str, str]]:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(shipped.TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters.update(
+        apptainer=quoting.apptainer,
+        debian=lambda cpu: NAMES[cpu].debian,
+        docker=quoting.docker,
+        flat=quoting.flat,
+        help=quoting.apptainer_help,
+        json=lambda words: json.dumps(words, ensure_ascii=False),
+        nix=quoting.nix,
+    )
+    templates.tests["one_line"] = quoting.is_one_line
+    infos = list({plan.target: plan.info for plan in steps.plans}.values())
+    buildable = {cpu: [plan.target for plan in steps.plans if plan.host == cpu] for cpu in CPUS}
+    values = {
+        "name": plain_name(locked.name),
+        "digest": locked.lock.digest,
+        "description": locked.lock.stack.description,
+        "targets": [info.platform for info in infos],
+        "buildable": {cpu: targets for cpu, targets in buildable.items() if targets},
+        "compiles": steps.compiles,
+        "launches": _launches(infos),
+        "plain_labels": {key: value for key, value in infos[0].labels.items() if key != _DESCRIPTION},
+        "layers": LAYERS,
+        "layout": layout,
+    }
+    for name in RECIPES:
+        yield name, templates.get_template(f"{name}.j2").render(values)
+    yield "plans/image/labels.json", json.dumps({_DESCRIPTION: locked.lock.stack.description}) + "\n"
+
+
+def _host_rules() -> str:
+    rules = HostRules(
+        leaks=host.LEAKS.pattern,
+        libraries=driver._LIBRARY.pattern,
+        programs=list(driver._PROGRAMS),
+        folders=list(driver.USUAL_FOLDERS),
+    )
+    return dump_plan(rules)
+
+
+def _busybox(lock: Lock, cpu: Cpu, store: Store) -> Path:
+    (package,) = (package for package in lock.select(Use.tools(cpu)) if package.name == "busybox-static")
+    placement = Placement("deb", only="usr/bin/busybox")
+    folder = store.cache.entry(
+        "busybox", package.sha256, lambda to: unpack(placement, store.fetch(package), to)
+    )
+    return folder / placement.only
+
+
+def _bootstrap_list(lock: Lock, cpu: Cpu) -> str:
+    unneeded = _IN_BUSYBOX if any(source.git for source in lock.sources) else {*_IN_BUSYBOX, "git"}
+    packages = (package for package in lock.select(Use.bootstrap(cpu)) if package.name not in unneeded)
+    return "".join(f"{it.sha256} {quote(it.origin)} {quote(it.path, '/+~')}\n" for it in packages)
+
+
+def origins(lock: Lock) -> set[str]:
+    return {file.origin for file in (*lock.packages, *(s.archive for s in lock.sources if s.archive))}
+
+
+def contents(locked: Locked, targets: Sequence[Cpu], store: Store) -> dict[str, Content]:
+    lock = locked.lock
+    for base in (lock.bases[target] for target in targets if target in lock.bases):
+        raise InputError(
+            f"Rendered recipes start from nothing, and this stack starts from the image {base.reference}.",
+            remedy="Use the built-in builder: `envkit build` with no --engine.",
+        )
+    steps = plan_steps(lock, targets)
+    texts = dict(_recipes(locked, steps))
+    texts[addresses.FILE] = addresses.public_addresses(store.addresses, origins(lock))
+    texts["plans/image/host.json"] = _host_rules()
+    files = {f"builder/{name}": Content(shipped.TEMPLATES / name) for name in _BUILDER_FILES}
+    modules = [shipped.INSIDE / f"{name}.py" for name in _BUILDER_MODULES]
+    for module in (*modules, *(shipped.INSIDE / "steps").glob("*.py")):
+        files[f"builder/inside/{module.relative_to(shipped.INSIDE)}"] = Content(module)
+    for cpu in CPUS:
+        files[f"builder/{NAMES[cpu].debian}/busybox"] = Content(_busybox(lock, cpu, store), executable=True)
+        texts[f"builder/{NAMES[cpu].debian}/packages.txt"] = _bootstrap_list(lock, cpu)
+    for name, folder in steps.folders.items():
+        texts |= {f"plans/{name}/{key}.json": dump_plan(plan) for key, plan in folder.documents.items()}
+        files |= {
+            f"plans/{name}/{it.sha256}": Content(store.fetch(it)) for it in folder.files if is_carried(it)
+        }
+    return dict(sorted((files | {path: Content(text.encode()) for path, text in texts.items()}).items()))

@@ -1,0 +1,134 @@
+"""The built-in builder's plans, as the files that `inside.steps` reads."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from envkit.errors import InputError
+from envkit.inside.steps import plans as steps
+from envkit.lock.model import File, Lock
+from envkit.plan import Compile, Part, Plan, RootPlan, make_plan
+from envkit.plan.compiles import BUILD_COMMAND
+from envkit.platforms import CPUS, Cpu
+
+
+@dataclass
+class Folder:
+    """One step's plans. An engine runs the step again only if this folder changes."""
+
+    documents: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    files: set[File] = field(default_factory=set)
+
+    def file(self, file: File | None) -> steps.File | None:
+        if file is None:
+            return None
+        self.files.add(file)
+        origin = "local" if is_carried(file) else file.origin
+        path = file.filename if is_carried(file) else file.path
+        return steps.File(origin=origin, path=path, size=file.size, sha256=file.sha256)
+
+    def parts(self, parts: Sequence[Part]) -> list[steps.Part]:
+        return [
+            steps.Part(
+                name=part.name,
+                file=self.file(part.package),
+                placement=list(part.placement),
+                bytecode=part.bytecode,
+                layer=_layer(part),
+            )
+            for part in parts
+        ]
+
+    def root(self, root: RootPlan) -> steps.RootPlan:
+        return steps.RootPlan(parts=self.parts(root.parts), finish=root.finish)
+
+    def source(self, job: Compile) -> steps.SourcePlan:
+        git = job.source.git
+        return steps.SourcePlan(
+            archive=self.file(job.source.archive),
+            git=steps.Git(url=git.url, commit=git.commit, tag=git.tag) if git else None,
+            job=job.job,
+            command=list(BUILD_COMMAND),
+        )
+
+
+@dataclass(frozen=True)
+class CompileStep:
+    name: str
+    toolchain: str
+    """Sources whose toolchains are equal share the first one's."""
+    needs: tuple[str, ...]
+
+    @property
+    def owns_toolchain(self) -> bool:
+        return self.toolchain == f"toolchain-{self.name}"
+
+
+@dataclass(frozen=True)
+class Steps:
+    plans: list[Plan]
+    """For each target, on each CPU that can build it."""
+    folders: dict[str, Folder]
+    compiles: list[CompileStep]
+
+
+def is_carried(file: File) -> bool:
+    """Whether only this machine has the file."""
+    return file.origin == "local" or file.path.startswith("file:")
+
+
+def _layer(part: Part) -> str:
+    system, cuda, packages, stack = steps.LAYERS
+    if part.layer in ("system", "python"):
+        return system
+    if part.layer == "toolkit" or part.name.startswith("nvidia-"):
+        return cuda
+    return packages if part.package else stack
+
+
+def plan_steps(lock: Lock, targets: Sequence[Cpu]) -> Steps:
+    plans, tools, image = [], Folder(), Folder()
+    for target in targets:
+        for host in CPUS:
+            try:
+                plans.append(plan := make_plan(lock, target, host))
+            except InputError as error:
+                if host == target:
+                    raise
+                tools.documents[f"{target}-on-{host}"] = {"refusal": f"{error.message} {error.remedy}"}
+                continue
+            tools.documents[f"{target}-on-{host}"] = {"parts": tools.parts(plan.tools)}
+            image.documents[target] = image.root(plan.root)
+
+    folders, compiles = {"tools": tools, "image": image}, []
+    for name, needs in {job.name: job.source.needs for plan in plans for job in plan.compiles}.items():
+        toolchain, source = Folder(), Folder()
+        for plan in plans:
+            for job in (job for job in plan.compiles if job.name == name):
+                toolchain.documents[f"{plan.target}-on-{plan.host}"] = toolchain.root(job.root)
+                source.documents[f"{plan.target}-on-{plan.host}"] = source.source(job)
+        shared = next((key for key, folder in folders.items() if folder == toolchain), f"toolchain-{name}")
+        folders |= {shared: toolchain, f"compile-{name}": source}
+        compiles.append(CompileStep(name, shared, needs))
+    return Steps(plans, folders, compiles)
+
+
+def _lines(value: Any, depth: int) -> Iterator[str]:
+    indent = "  " * depth
+    if isinstance(value, dict):
+        yield from (f"{indent}{json.dumps(key)}: {_dump(item, depth)}" for key, item in value.items())
+    else:
+        yield from (indent + json.dumps(item) for item in value)
+
+
+def _dump(value: Any, depth: int) -> str:
+    if not (value and isinstance(value, dict | list)):
+        return json.dumps(value)
+    start, end = "{}" if isinstance(value, dict) else "[]"
+    return f"{start}\n" + ",\n".join(_lines(value, depth + 1)) + f"\n{'  ' * depth}{end}"
+
+
+def dump_plan(document: Mapping[str, Any]) -> str:
+    """JSON with one package a line, so that a diff reads like the lock's."""
+    return _dump({"format": steps.FORMAT, **document}, 0) + "\n"
