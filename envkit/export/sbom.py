@@ -17,7 +17,7 @@ Component = dict[str, Any]
 
 def bill_of_materials(lock: Lock, cpu: Cpu, name: str) -> dict[str, Any]:
     parts = plan_image(lock, image_info(lock, cpu)).parts
-    found = [_package(part.package, lock) for part in parts if part.package]
+    found = [_package(part.package, lock) for part in parts if part.package and part.layer != "base"]
     found += [_source(source, lock) for source in lock.sources_for(cpu)]
     components = {component["bom-ref"]: component for component in (*found, *_system(lock, cpu))}
     facts = {"platform": cpu, "python": lock.stack.python, "cuda": lock.stack.cuda}

@@ -40,13 +40,18 @@ def test_git_sources_patches_and_base_images_are_described(hello):
     git = Git(url="https://git.example/k.git", commit="a" * 40, submodules={"third/party": "b" * 40})
     source = hello.sources[0].model_copy(update={"archive": None, "git": git, "patches": ("fix",)})
     base = Base(
-        reference="registry.example/base:1", digest="sha256:" + "c" * 64, provided={"torch": "2.9.0+nv"}
+        reference="registry.example/base:1",
+        layers=(),
+        python="/usr/bin/python3",
+        digest="sha256:" + "c" * 64,
+        provided={"torch": "2.9.0+nv"},
     )
     lock = hello.model_copy(
         update={"sources": (source,), "files": hello.files | {"fix": "+1"}, "bases": {"x86_64": base}}
     )
     text = json.dumps(bill_of_materials(lock, "x86_64", "x"))
     assert problems(text) is None
+    assert text.count('"name": "registry.example/base:1"') == 1 and "pkg:conda/base" not in text
     assert all(
         word in text for word in ("a" * 40, "b" * 40, "c" * 64, "pedigree", "pkg:pypi/torch@2.9.0%2Bnv")
     )
