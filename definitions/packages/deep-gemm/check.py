@@ -67,7 +67,7 @@ def _empty_cache():
     import os
     import tempfile
 
-    import torch  # noqa: F401  Older versions of deep_gemm link to it, and do not import it first.
+    import torch  # noqa: F401  deep_gemm links to it, and may not import it first.
 
     os.makedirs(os.environ["DG_JIT_CACHE_DIR"], exist_ok=True)
     folder = tempfile.TemporaryDirectory(dir=os.environ["DG_JIT_CACHE_DIR"])
