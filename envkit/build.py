@@ -144,8 +144,9 @@ class _Builder:
             raise InputError(f"This stack compiles no '{name}'.{did_you_mean(name, names)}")
         pending = [job for job in self.plan.compiles if not is_cached(job, self.cache)]
         memory = max((job.job["memory_per_job"] for job in pending), default=1)
-        compiler = Compiler(self.store, self.tools, memory)
-        wheels = obtain_wheels(self.plan.compiles, compiler, self.cache, only, self.shared)
+        with self.cache.scratch("slots") as slots:
+            compiler = Compiler(self.store, self.tools, memory, slots)
+            wheels = obtain_wheels(self.plan.compiles, compiler, self.cache, only, self.shared)
         self._compiled.update(wheels.compiled)
         return wheels
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 import shutil
 import signal
@@ -33,9 +32,10 @@ _KILLED = (128 + signal.SIGKILL, 256 - signal.SIGKILL)
 
 
 class Compiler:
-    def __init__(self, store: Downloader, tools: Tools, memory_per_job: float) -> None:
-        """All sources share one set of job slots, sized for the one that needs `memory_per_job` GiB."""
+    def __init__(self, store: Downloader, tools: Tools, memory_per_job: float, slots: Path) -> None:
+        """All sources share the job slots in `slots`, sized for the one that needs `memory_per_job` GiB."""
         self._store, self._tools, self._cache = store, tools, store.cache
+        self._slots = slots
         self._jobs = store.cache.config.jobs or jobs_for(memory_per_job)
 
     def build(self, job: Compile, needed: Mapping[str, Path], out: Path) -> Path:
@@ -78,10 +78,9 @@ class Compiler:
         except (ArchiveError, tarfile.TarError, zipfile.BadZipFile) as error:
             raise BuildError(f"Cannot unpack the source of {job.name}: {error}.") from None
         (scratch / "build/job.json").write_text(json.dumps(job.job))
-        # Builds on one node share slots, whichever envkit process they belong to.
-        slots = self._cache.entry(
-            "slots", f"{os.uname().nodename}-{jobs}", lambda staged: _make_slots(staged, jobs)
-        )
+        (slots := self._slots / str(jobs)).mkdir(exist_ok=True)
+        for number in range(jobs):
+            (slots / str(number)).touch()
         # A build can write its ccache, so each package has its own.
         ccache = self._cache.entry("ccache", f"{job.name}-{job.facts['CPU']}", Path.mkdir)
         binds = (
@@ -99,12 +98,6 @@ class Compiler:
                 return runner.run(sandbox, output)
         finally:
             finished.set()
-
-
-def _make_slots(folder: Path, count: int) -> None:
-    folder.mkdir()
-    for number in range(count):
-        (folder / str(number)).touch()
 
 
 def _follow(log_path: Path, step: progress.Step, finished: threading.Event) -> None:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 5
 FIRST_PAUSE = 0.5
+LONGEST_PAUSE = 120
 _WORTH_RETRYING = (408, 425, 429, 500, 502, 503, 504)
 
 
@@ -53,27 +54,34 @@ def client() -> httpx.Client:
     )
 
 
-def patiently(url: str, attempt: Callable[[], T]) -> T:
-    """Retries with back-off what a busy server or a cut connection refused."""
-    for remaining in reversed(range(ATTEMPTS)):
-        pause = FIRST_PAUSE * 2 ** (ATTEMPTS - 1 - remaining)
+def patiently(url: str, attempt: Callable[[], T], reached: Callable[[], int] = int) -> T:
+    """Retries with back-off what a busy server or a cut connection refused.
+
+    An attempt that takes `reached` further than it has been starts the count again.
+    """
+    failures, furthest = 0, reached()
+    while True:
+        asked = ""
         try:
             return attempt()
         except httpx.HTTPStatusError as error:
             reason = f"HTTP {error.response.status_code} {error.response.reason_phrase}"
             if error.response.status_code not in _WORTH_RETRYING:
                 break
-            if (asked := error.response.headers.get("Retry-After", "")).isdigit():
-                pause = min(int(asked), 120)
+            asked = error.response.headers.get("Retry-After", "")
         except (httpx.RequestError, httpx.InvalidURL) as error:
             reason = str(error) or type(error).__name__
             # A host that is not there will not be there in a moment either.
-            if isinstance(error, httpx.ConnectError | httpx.InvalidURL) and remaining < ATTEMPTS - 1:
+            if isinstance(error, httpx.ConnectError | httpx.InvalidURL) and failures and not furthest:
                 break
-        if remaining:
-            log.debug("%s: %s; trying again", url, reason)
-            if process.stopping.wait(pause):
-                raise KeyboardInterrupt
+        failures, furthest = (1, reached()) if reached() > furthest else (failures + 1, furthest)
+        if failures == ATTEMPTS:
+            break
+        pause = min(int(asked[:9]), LONGEST_PAUSE) if asked.isdecimal() else FIRST_PAUSE * 2 ** (failures - 1)
+        level = logging.INFO if failures > 1 or pause > 1 else logging.DEBUG
+        log.log(level, "%s: %s. Trying again in %g s.", process.redact(url), reason.rstrip("."), pause)
+        if process.stopping.wait(pause):
+            raise KeyboardInterrupt
     raise FetchError(
         f"{process.redact(url)}: {reason}",
         remedy="Check the network, or name a mirror under [mirrors] in envkit's config.",
@@ -87,8 +95,11 @@ def get(url: str, headers: dict[str, str] | None = None) -> httpx.Response:
 def download(url: str, path: Path, limit: int, advance: Callable[[int], None]) -> None:
     """Completes `path`, keeping what an earlier attempt left. It stops once past `limit` bytes."""
 
+    def reached() -> int:
+        return path.stat().st_size if path.exists() else 0
+
     def attempt() -> None:
-        have = path.stat().st_size if path.exists() else 0
+        have = reached()
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
         with client().stream("GET", url, headers=headers) as response:
             if response.status_code == 416:
@@ -102,4 +113,4 @@ def download(url: str, path: Path, limit: int, advance: Callable[[int], None]) -
                     if out.tell() > limit:
                         return
 
-    patiently(url, attempt)
+    patiently(url, attempt, reached)
