@@ -56,5 +56,5 @@ def load_config() -> Config:
         if value := os.environ.get("ENVKIT_" + key.upper().replace("-", "_")):
             settings[key] = value
         if key.endswith("-dir") and key in settings:
-            settings[key] = Path(os.path.expandvars(settings[key])).expanduser().resolve()
+            settings[key] = Path(os.path.expanduser(os.path.expandvars(settings[key]))).resolve()
     return Config.parse(settings, "ENVKIT_* variables")

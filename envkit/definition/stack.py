@@ -145,7 +145,7 @@ def _read_layer(path: Path, lock_path: Path) -> dict[str, Any]:
                 layer[key][position] = str(requirement)
 
     def portable(written: str, key: str) -> str:
-        target = (path.parent / Path(written).expanduser()).resolve()
+        target = (path.parent / os.path.expanduser(written)).resolve()
         if not target.exists():
             raise InputError(f"{path}: {key}: {target} does not exist.", remedy="Correct the path.")
         if target.is_relative_to(shipped.DEFINITIONS):

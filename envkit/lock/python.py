@@ -57,6 +57,7 @@ class PythonResolver:
             self._variant_index,
             self._file,
         )
+        unreachable = []
         for name, spec in self.definition.sources.items():
             if spec.index:
                 origin = f"index:{spec.index}"
@@ -64,8 +65,13 @@ class PythonResolver:
                 self.uv.offer(
                     name, [k._replace(url=authorise(k.url, origin)) for k in self._links(origin, name)]
                 )
-            else:
+                continue
+            try:
                 self._lock_direct(name)
+            except FetchError as error:
+                unreachable.append(error)
+        if unreachable:
+            raise FetchError("\n".join(error.message for error in unreachable), remedy=unreachable[0].remedy)
 
     def _lock_direct(self, name: str) -> None:
         spec, recipe = self.definition.sources[name], self.recipes.get(name)
