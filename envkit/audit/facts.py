@@ -14,7 +14,7 @@ from envkit.audit.fatbin import read_gpu_code
 from envkit.cache import Cache
 from envkit.files import replacing
 
-FORMAT = 1
+FORMAT = 2
 KIND = "elf-facts"
 _SAMPLE = 4096
 _INTERPRETER_API = (b"Py", b"_Py")

@@ -116,3 +116,12 @@ def test_a_library_without_a_section_table_keeps_its_symbols(venv):
     with open_elf(str(path)) as file:
         assert (file.sections, file.symbols()) == ({}, whole)
     assert whole.imported == [b"lost"]
+
+
+@pytest.mark.parametrize("empty", ["no_kernels", "no_kernels_lz4"])
+def test_a_fat_binary_with_no_kernels_neither_fails_a_library_nor_saves_it(venv, empty):
+    venv.library(MODULE, with_gpu_code(empty))
+    assert venv.audit("sm_90") == []
+    venv.library(MODULE, with_gpu_code(empty, "sm_80"))
+    for gpu in ("sm_75", "sm_90"):
+        assert summary(venv.audit(gpu)) == [("error", "no-kernel-image", MODULE)]
