@@ -47,7 +47,7 @@ def config_path() -> Path:
 
 
 def load_config() -> Config:
-    """The config file, overridden by ENVKIT_CACHE_DIR, ENVKIT_TMP_DIR, ENVKIT_RUNNER and ENVKIT_JOBS."""
+    """The config file, overridden by variables such as ENVKIT_CACHE_DIR."""
     path = config_path()
     data = read_toml(path) if os.environ.get("ENVKIT_CONFIG") or os.path.exists(path) else {}
     require_format(data, 1, path)
@@ -57,4 +57,6 @@ def load_config() -> Config:
             settings[key] = value
         if key.endswith("-dir") and key in settings:
             settings[key] = Path(os.path.expanduser(os.path.expandvars(settings[key]))).resolve()
+    if caches := os.environ.get("ENVKIT_WHEEL_CACHES"):
+        settings["wheel-caches"] = [name.strip() for name in caches.split(",") if name.strip()]
     return Config.parse(settings, "ENVKIT_* variables")

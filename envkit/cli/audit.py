@@ -9,6 +9,7 @@ from envkit.cli.terminal import JsonFlag, PlatformOption, emit, print_table
 
 
 def command(
+    context: typer.Context,
     reference: Annotated[
         str, typer.Argument(metavar="IMAGE_OR_VENV", help="A stack, a built image or a virtual environment.")
     ],
@@ -31,6 +32,7 @@ def command(
     from envkit.config import load_config
 
     cache = Cache(load_config())
+    context.with_resource(cache.in_use())
     names = [name for text in gpus or () for name in text.split(",")]
     subject, allow = open_subject(reference, cache, gpus=names, platform=platform, driver=driver)
     if targets:

@@ -11,7 +11,7 @@ from envkit.config import load_config
 from envkit.errors import InputError
 from envkit.image.pack import FORMATS, Format
 from envkit.model import did_you_mean
-from envkit.project import Locked, choose_platform, open_locked
+from envkit.project import choose_platform, open_locked
 
 
 def parse_formats(text: str) -> list[Format]:
@@ -26,6 +26,7 @@ def parse_formats(text: str) -> list[Format]:
 
 
 def command(
+    context: typer.Context,
     reference: Annotated[
         str | None,
         typer.Argument(metavar="STACK", help="A shipped name, or the path of a definition or a lock."),
@@ -60,7 +61,15 @@ def command(
     kinds, cache = parse_formats(formats), Cache(load_config())
     if engine and (offline or bundle or slurm or fetch_only or compile_only):
         raise InputError("With --engine, only --platform, --format and --out apply.", remedy="Drop --engine.")
-    locked, offline = _open(reference, bundle, cache, offline), offline or bool(bundle)
+    context.with_resource(cache.in_use())
+    if bundle:
+        from envkit.share.bundle import bundle_platform, open_bundle
+
+        locked, platform, offline = open_bundle(bundle, cache), bundle_platform(bundle, platform), True
+    if reference:
+        locked = open_locked(reference, cache, offline=offline)
+    elif not bundle:
+        raise InputError("Name a stack, or give --bundle.", remedy="`envkit list` shows the shipped ones.")
     cpu = choose_platform(locked.lock, platform)
     if fetch_only:
         build.fetch(locked, cpu, cache)
@@ -90,16 +99,3 @@ def command(
         emit({"images": [asdict(image) for image in images], "compiled": compiled, "cached": cached})
     else:
         print(*(f"{image.path}  {image.digest}" for image in images), sep="\n")
-
-
-def _open(reference: str | None, bundle: Path | None, cache: Cache, offline: bool) -> Locked:
-    if bundle is None:
-        if reference is None:
-            raise InputError(
-                "Name a stack, or give --bundle.", remedy="`envkit list` shows the shipped ones."
-            )
-        return open_locked(reference, cache, offline=offline)
-    from envkit.share.bundle import open_bundle
-
-    bundled = open_bundle(bundle, cache)
-    return open_locked(reference, cache, offline=True) if reference else bundled

@@ -75,22 +75,27 @@ class Definition(Model):
     """Ignore Python and conda packages uploaded after this date, in UTC."""
     prerelease: Annotated[Literal["allow", "disallow", "if-necessary", "explicit"] | None, _Lower] = None
     dependencies: tuple[RequirementText, ...] = ()
+    """Python requirements, such as "torch==2.11.0"."""
     override_dependencies: tuple[RequirementText, ...] = ()
     constraint_dependencies: tuple[RequirementText, ...] = ()
     exclude_dependencies: tuple[PackageName, ...] = ()
     index: tuple[Index, ...] = ()
+    """Package indexes besides the default one."""
     sources: dict[PackageName, Source] = Field(default_factory=dict)
+    """Where a package comes from, if not from the default index."""
     patches: dict[PackageName, tuple[Text, ...]] = Field(default_factory=dict)
     """Patch files for a package that is built from source, applied with `patch -p1`."""
     debian: Annotated[Literal["bookworm", "trixie"], _Lower] = "bookworm"
     profile: Annotated[Literal["training", "minimal"], _Lower] = "training"
     """"minimal" leaves out the C compiler, the RDMA libraries and the everyday shell tools."""
     system_packages: tuple[DebianName, ...] = ()
+    """Debian packages to add to the image."""
     base: Text | None = None
     """An OCI image to build on, in place of Debian and conda-forge's Python."""
     provided: tuple[PackageName, ...] = ()
     """Python packages of `base` to keep, and to compile against."""
     env: dict[VariableName, Text] = Field(default_factory=dict)
+    """Variables of the image. Their values are plain text."""
     checks: tuple[Text, ...] = ()
     """Python files with checks of the whole stack, relative to the definition."""
     allow: tuple[Annotated[str, _Lower], ...] = ()

@@ -66,9 +66,9 @@ def pack(image: Assembled, format: Format, path: Path, cache: Cache) -> str:
         return _write_file(image, format, staged, cache)
 
     digest = stamps.produce(path, _inputs(image, format), write, cache)
-    write_text(
-        _last_output(image.info.lock_digest, image.info.platform, format, cache), json.dumps(str(path))
-    )
+    if not cache.read_only:
+        record = _last_output(image.info.lock_digest, image.info.platform, format, cache)
+        write_text(record, json.dumps(str(path)))
     return digest
 
 

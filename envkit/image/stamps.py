@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from envkit import progress
 from envkit.cache import Cache
-from envkit.files import remove, replacing, sha256_file, sha256_json, write_text
+from envkit.files import replacing, sha256_file, sha256_json, write_text
 
 FORMAT = 1
 
@@ -39,24 +39,17 @@ def recall(path: Path, cache: Cache) -> Stamp | None:
 
 
 def _remember(path: Path, stamp: Stamp, cache: Cache) -> None:
-    write_text(_record(path, cache), json.dumps([_state(path), *stamp]))
+    if not cache.read_only:
+        write_text(_record(path, cache), json.dumps([_state(path), *stamp]))
 
 
 def produce(path: Path, inputs: str, write: Callable[[Path], str], cache: Cache) -> str:
     """The digest of the image at `path`. Unless it is there already, `write` makes it at the path given."""
-    record = _record(path, cache)
-    unfinished = record.with_suffix(".unfinished")
-    with cache.lock("output", record.name):
-        # A killed run leaves gigabytes beside the output. Only this cache's own are known to be abandoned.
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            if (left := path.with_name(json.loads(unfinished.read_bytes()))).suffix == ".partial":
-                remove(left)
+    with cache.lock("output", _record(path, cache).name):
         if (stamp := recall(path, cache)) is None or stamp.inputs != inputs:
             with replacing(path) as staged:
-                write_text(unfinished, json.dumps(staged.name))
                 stamp = Stamp(write(staged), inputs)
             _remember(path, stamp, cache)
-            unfinished.unlink()
     return stamp.digest
 
 

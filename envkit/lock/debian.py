@@ -17,7 +17,7 @@ from envkit import shipped
 from envkit.errors import FetchError, InputError
 from envkit.fetch import http
 from envkit.fetch.store import Downloader
-from envkit.files import sha256_json
+from envkit.files import holds_json, sha256_json
 from envkit.lock.model import File, Package
 from envkit.model import did_you_mean
 from envkit.platforms import NAMES, Cpu
@@ -85,7 +85,7 @@ class Archive:
 
         key = sha256_json([names, skip, [file.sha256 for file in lists]])
         fresh: list[dict[str, str]] = json.loads(
-            self._downloader.cache.entry("debian", key, make).read_bytes()
+            self._downloader.cache.entry("debian", key, make, holds_json).read_bytes()
         )
         kept = {p.name: p for p in old if p.path.endswith((f"_{NAMES[cpu].debian}.deb", "_all.deb"))}
         added = [fields for fields in fresh if fields["Package"] not in kept]

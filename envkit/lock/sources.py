@@ -15,7 +15,7 @@ from envkit.definition import model
 from envkit.definition.recipe import Recipe, fill
 from envkit.errors import FetchError, InputError
 from envkit.fetch.store import Downloader
-from envkit.files import sha256_json
+from envkit.files import holds_json, sha256_json
 from envkit.inside import git
 from envkit.inside.archives import ArchiveError, unpack_source
 from envkit.lock.metadata import Facts, read_facts
@@ -120,7 +120,7 @@ def source_facts(name: str, archive: Path, identity: str, subdirectory: str, dow
                 raise InputError(f"The source of {name} cannot be read: {reason}.") from None
 
     key = sha256_json([_FACTS_VERSION, identity, subdirectory])
-    return Facts(**json.loads(downloader.cache.entry("metadata", key, make).read_bytes()))
+    return Facts(**json.loads(downloader.cache.entry("metadata", key, make, holds_json).read_bytes()))
 
 
 def describe(name: str, facts: Facts, recipe: Recipe, fallback_version: str, **origin: object) -> Source:

@@ -140,7 +140,8 @@ def _root(lock: Lock, source: Source, target: Cpu, host: Cpu, base: Base | None)
                 remedy=f"Build on an {target} machine.",
                 cause="nvcc-not-found",
             )
-        chosen += parts.toolkit_parts(lock, host, target, wheels)
+        # cuobjdump is locked for images that compile at run time. No compile depends on it.
+        chosen += [p for p in parts.toolkit_parts(lock, host, target, wheels) if "cuobjdump" not in p.name]
         parts.add_nvcc(finish, _wrapper(layout.NVCC))
         finish["links"][f"{layout.CUDA_HOME}/lib64/stubs"] = layout.STUBS
     chosen += parts.wheel_parts(lock, wheels, {name: versions[name] for name in source.needs})

@@ -10,14 +10,17 @@ EXTRA = 'b ; (extra == "more")'
     "files",
     [
         {
-            "pyproject.toml": '[project]\nversion = "1.2"\ndependencies = ["a"]\noptional-dependencies.more = ["b"]'
+            "pyproject.toml": '[project]\nversion = "1.2"\ndependencies = ["a"]\n'
+            'optional-dependencies.more = ["b"]'
         },
         {
-            "setup.py": "NEEDS = ['a']\nsetup(version='1.2', install_requires=NEEDS, extras_require={'more': ['b']})"
+            "setup.py": "NEEDS = ['a']\nsetup(version='1.2', "
+            "install_requires=NEEDS, extras_require={'more': ['b']})"
         },
         {
             "setup.py": "setup()",
-            "setup.cfg": "[metadata]\nversion = 1.2\n[options]\ninstall_requires = a\n[options.extras_require]\nmore = b",
+            "setup.cfg": "[metadata]\nversion = 1.2\n[options]\ninstall_requires = a\n"
+            "[options.extras_require]\nmore = b",
         },
         {
             "setup.py": "setup(install_requires=f())",
@@ -25,7 +28,8 @@ EXTRA = 'b ; (extra == "more")'
             "x.egg-info/requires.txt": "a\n\n[more]\nb\n",
         },
         {
-            "pyproject.toml": '[project]\ndynamic = ["version", "dependencies"]\noptional-dependencies.more = ["b"]\n'
+            "pyproject.toml": '[project]\ndynamic = ["version", "dependencies"]\n'
+            'optional-dependencies.more = ["b"]\n'
             '[tool.setuptools.dynamic]\ndependencies.file = "needs.txt"',
             "needs.txt": "a  # why\n",
             "src/x/__init__.py": "__version__ = '1.2'",

@@ -65,7 +65,7 @@ def test_a_stale_or_newer_lock_is_refused_with_no_network(tmp_path):
 
 
 def test_each_cpu_gets_its_own_wheel_and_no_package_code_runs(index, env, tmp_path):
-    setup = f"open({str(tmp_path / 'ran')!r}, 'w')\nfrom setuptools import setup\nsetup(install_requires=['native'])\n"
+    setup = f"open({str(tmp_path / 'ran')!r}, 'w')\nsetup(install_requires=['native'])\n"
     index.add(*BUILD_TOOLS, sdist("old-style", "1.0", {"setup.py": setup}))
     index.add(
         *(wheel("native", "1.0", tag=f"cp312-cp312-manylinux_2_28_{cpu}") for cpu in ("x86_64", "aarch64"))
