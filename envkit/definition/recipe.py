@@ -38,6 +38,8 @@ class Build(Model):
     system_packages: tuple[DebianName, ...] = ()
     env: dict[VariableName, Text] = Field(default_factory=dict)
     patches: tuple[Text, ...] = ()
+    precompile: tuple[RelativePath, ...] = ()
+    """Headers that nearly all of its C++ files include. They are parsed once, and put ahead of each file."""
     memory_per_job: float = Field(default=3, gt=0)
     """GiB that one compiler process needs."""
 

@@ -14,6 +14,7 @@ from . import layout
 
 _TARGET_OPTIONS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
 _REPLACED_OPTIONS = ("-ccbin", "--compiler-bindir", "-t", "--threads")
+_CXX_SUFFIXES = (".cpp", ".cc", ".cxx")
 _ONE_TARGET_MODES = {"-ptx", "--ptx", "-cubin", "--cubin"}
 # ccache knows only the short spellings.
 _SPELLINGS = {"--generate-dependencies-with-compile": "-MD", "--dependency-output": "-MF"}
@@ -54,8 +55,8 @@ def nvcc_arguments(arguments: "list[str]", gpus: "list[str]", host_compiler: str
     return [*kept, *(targets[:1] if _ONE_TARGET_MODES & {*kept} else targets), "-ccbin", host_compiler]
 
 
-def _hold_slot() -> None:
-    """The lock passes to the compiler and ends with it."""
+def _hold_slot() -> int:
+    """The descriptor that holds it, or -1 with no slots. It passes to the compiler and ends with it."""
     names = os.listdir(layout.SLOTS) if os.path.isdir(layout.SLOTS) else []
     slots = [os.open(f"{layout.SLOTS}/{name}", os.O_RDONLY) for name in names]
     while slots:
@@ -65,8 +66,33 @@ def _hold_slot() -> None:
             except BlockingIOError:
                 continue
             os.set_inheritable(slot, True)
-            return
+            return slot
         time.sleep(0.1)
+    return -1
+
+
+def _precompiled_header(program: str, arguments: "list[str]") -> str:
+    """A header of the recipe's includes, compiled once for each set of options."""
+    import hashlib
+    import subprocess
+
+    words, options = iter(arguments), []
+    for word in words:
+        if word in ("-o", "-MF", "-MT"):
+            next(words)
+        elif word not in ("-c", "-MD", "-MMD") and not word.endswith(_CXX_SUFFIXES):
+            options.append(word)
+    header = f"/tmp/precompiled-{hashlib.sha256(repr(options).encode()).hexdigest()[:16]}.h"
+    with open(header, "a") as text:
+        fcntl.flock(text, fcntl.LOCK_EX)
+        if not os.path.getsize(header):
+            text.writelines(f"#include <{name}>\n" for name in os.environ["ENVKIT_PRECOMPILE"].split())
+            text.flush()
+            slot = _hold_slot()
+            # If this fails, the compile that follows reads the plain header and reports the error.
+            subprocess.call([program, *options, "-xc++-header", header, "-o", f"{header}.gch"])
+            os.closerange(slot, slot + 1)
+    return header
 
 
 def main(program: str, arguments: "list[str]") -> None:
@@ -83,10 +109,14 @@ def main(program: str, arguments: "list[str]") -> None:
     if "-lcuda" in arguments:
         arguments.append(f"-L{layout.STUBS}")
     command = [program, *arguments]
+    is_cxx = program.endswith("++") and any(word.endswith(_CXX_SUFFIXES) for word in arguments)
+    if compiling and is_cxx and os.environ.get("ENVKIT_PRECOMPILE"):
+        # A precompiled header is never twice the same, so ccache would only ever miss.
+        command += ["-include", _precompiled_header(program, arguments)]
+    elif compiling and os.path.exists("/usr/bin/ccache"):
+        command.insert(0, "/usr/bin/ccache")
     if compiling:
         _hold_slot()
-        if os.path.exists("/usr/bin/ccache"):
-            command.insert(0, "/usr/bin/ccache")
     os.execvp(command[0], command)
 
 

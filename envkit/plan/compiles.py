@@ -78,17 +78,18 @@ def _plan(lock: Lock, source: Source, target: Cpu, host: Cpu, earlier: Mapping[s
     recipe = lock.recipes.get(source.name, Recipe()).build
     base = _providing_base(lock, target, host)
     root = _root(lock, source, target, host, base)
+    variables = recipe.env | ({"ENVKIT_PRECOMPILE": " ".join(recipe.precompile)} if recipe.precompile else {})
     job = build_wheel.Job(
         subdirectory=source.subdirectory,
         patches=[lock.files[key] for key in source.patches],
-        env=_environment(lock, source, target, host, base) | recipe.env,
+        env=_environment(lock, source, target, host, base) | variables,
         memory_per_job=recipe.memory_per_job,
     )
     origin = source.git.commit + source.git.tag if source.git else source.archive and source.archive.sha256
     facts = {
         "source": f"{source.version} {sha256_json([origin, source.subdirectory])}",
         "patches": f"{len(source.patches)} {sha256_json(job['patches'])}",
-        "recipe": f"variables {sha256_json(recipe.env)}",
+        "recipe": f"variables {sha256_json(variables)}",
         "CPU": target,
         "building CPU": host,
         "GPUs": ",".join(lock.stack.gpus) if source.toolchain == "cuda" else "none",

@@ -76,12 +76,12 @@ def test_a_second_index_and_a_git_source_build_and_build_again_offline(tmp_path,
     git(served / "kernels", "tag", "-a", "-m", "Release", "v1.5")
     write_files(tmp_path, {"fix.patch": PATCH})
     with running_index() as index, git_daemon(served) as url:
-        index.add(wheel("core", "2.10.0+cu129"))
+        index.add(wheel("core", "2.10.0+cu130"))
         env = configured(tmp_path, mirrors={"https://git.example.org": url})
         path = define(
             tmp_path,
             platforms=[cpu],
-            dependencies=["kernels", "core==2.10.0+cu129"],
+            dependencies=["kernels", "core==2.10.0+cu130"],
             index=[{"name": "second", "url": index.url, "explicit": True}],
             sources={
                 "core": {"index": "second"},
@@ -99,7 +99,7 @@ def test_a_second_index_and_a_git_source_build_and_build_again_offline(tmp_path,
     assert source.git.submodules == {"third_party/outer": outer, "third_party/outer/inner": inner}
     assert envkit_json("build", path, "--offline", "--out", tmp_path, env=env)["compiled"] == ["kernels"]
     output = envkit("run", path, "--", "python", "-c", PROBE, env=env).stdout
-    assert output.split() == ["2.10.0+cu129", f"1.5+g{head[:7]}", "True", "42900"]
+    assert output.split() == ["2.10.0+cu130", f"1.5+g{head[:7]}", "True", "42900"]
 
 
 def test_a_branch_is_locked_to_its_commit_until_it_is_upgraded(tmp_path):

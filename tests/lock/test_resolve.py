@@ -90,7 +90,9 @@ def test_an_explicit_index_serves_only_its_packages_and_its_password_stays_out(i
     with running_index("me:secret") as second:
         second.add(wheel("core", "2.0+cu129"), wheel("lib", "9.0"))
         indexes = [{"name": "site", "url": second.url, "explicit": True}]
-        path = define(tmp_path, dependencies=["app"], index=indexes, sources={"core": {"index": "site"}})
+        path = define(
+            tmp_path, cuda="12.9", dependencies=["app"], index=indexes, sources={"core": {"index": "site"}}
+        )
         assert "401" in envkit("lock", path, env=env, status=1).stderr
         login = {"UV_INDEX_SITE_USERNAME": "me", "UV_INDEX_SITE_PASSWORD": "secret"}
         assert versions(envkit_json("lock", path, env=env | login)) == {
