@@ -36,6 +36,7 @@ NOT_THE_PACKAGE = re.compile(
     r"(tests?|testing|docs?|examples?|benchmarks?|scripts|tools|setup|conftest|"
     r"build|csrc|third_party|__pycache__)"
 )
+ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 STUBS = ("usr/local/cuda/lib64/stubs/libcuda.so", "opt/envkit/stubs/libcuda.so")
 
 
@@ -169,7 +170,8 @@ def be_the_check(check: Check, folder: Path) -> NoReturn:
     """The forked side. It leaves a verdict only if the check came to an end by itself."""
     try:
         os.setsid()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for ending in ENDINGS:
+            signal.signal(ending, signal.SIG_DFL)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         output = os.open(folder / "output", os.O_WRONLY | os.O_APPEND)
         os.dup2(output, 1)
@@ -341,7 +343,8 @@ def main() -> int:
         refuse(f"Cannot read {path}: {error}. Name the image's image.json with --info.")
     if not isinstance(info, dict) or info.get("format", FORMAT) != FORMAT:
         refuse(f"{path} is not an image description of format {FORMAT}. Use the image's own check runner.")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in ENDINGS:
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     report = check_image(info, options)
     if options.report:
         options.report.write_text(json.dumps(report))

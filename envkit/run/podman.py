@@ -45,6 +45,12 @@ class Podman:
             argv += ["--interactive", *["--tty"] * interactive()]
         if sandbox.gpu:
             argv += [f"--device={device}" for device in device_files()]
+
+        def send(number: int) -> None:
+            # For an ordinary user the client is a wrapper that passes on no signal.
+            if process.capture([self.program, "kill", f"--signal={number}", container]).returncode:
+                raise KeyboardInterrupt  # The container has not started yet.
+
         with self.cache.scratch("run") as scratch:
             for bind in make_skeleton(sandbox.root, sandbox.binds, scratch / "root", ENGINE_FOLDERS):
                 argv += ["--mount", mount_option(bind)]
@@ -57,7 +63,7 @@ class Podman:
             argv += ["--env-file", str(scratch / "env"), "--rootfs", str(scratch / "root")]
             status = None
             try:
-                status = run_client([*argv, *exact_command(sandbox)], None, output)
+                status = run_client([*argv, *exact_command(sandbox)], None, output, send)
             finally:
                 if status is None or status > 128:
                     self._remove(container)

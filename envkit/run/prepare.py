@@ -1,6 +1,7 @@
 """From what a user calls an image to a root and a runner that can start it."""
 
 import logging
+import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +62,8 @@ def prepare(reference: str, cache: Cache, options: RunOptions) -> Prepared:
 
 
 def _apptainer_for(sif: Path, cache: Cache) -> Apptainer | None:
+    if os.environ.get("APPTAINER_UNSQUASH"):
+        return None  # Apptainer would unpack it at every start, where the cache does so once.
     try:
         runner = Apptainer(cache)
     except BuildError:

@@ -92,7 +92,7 @@ def test_a_command_gets_the_hosts_folders_streams_and_driver_but_not_its_toolcha
 
 
 def test_signals_reach_the_command_and_its_answer_comes_back(engine, image):
-    script = "trap 'echo usr1' USR1; trap 'exit 9' TERM; echo ready; while :; do sleep 0.1; done"
+    script = "trap 'echo usr1' USR1; trap 'exit 9' TERM; echo ready; for _ in {1..900}; do sleep 0.1; done"
     argv = [sys.executable, "-m", "envkit", "run", image, "--", "bash", "-c", script]
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(argv, env=os.environ | engine, **options) as child:
@@ -128,6 +128,8 @@ def test_each_engine_passes_hello_cudas_cpu_checks(engine, image):
 
 def test_a_sif_runs_under_apptainer_without_being_unpacked(tmp_path):
     with engines.apptainer() as env:
+        if "APPTAINER_UNSQUASH" in env:
+            pytest.skip("this user cannot mount a SIF")
         env |= {"ENVKIT_CACHE_DIR": tmp_path}
         assert envkit("run", hello_image("sif"), "--", "printenv", "APPTAINER_NAME", env=env).stdout.strip()
     assert not list(tmp_path.glob("*/unpacked/*"))
