@@ -181,5 +181,8 @@ def test_check_names_the_cause_when_the_gpu_is_not_the_images(root, driver):
 def test_an_image_of_the_other_cpu_runs_its_subprocesses_and_its_checks():
     other = "aarch64" if os.uname().machine == "x86_64" else "x86_64"
     code = "import subprocess; subprocess.run(['uname', '-m'])"
-    assert envkit("run", "hello-cuda", "--platform", other, "--", "python", "-c", code).stdout == f"{other}\n"
-    envkit("check", "hello-cuda", "--platform", other, "--no-gpu")
+    assert (
+        envkit("run", "hello-cuda-slim", "--platform", other, "--", "python", "-c", code).stdout
+        == f"{other}\n"
+    )
+    envkit("check", "hello-cuda-slim", "--platform", other, "--no-gpu")
