@@ -11,7 +11,7 @@ let
 
   outputsOn = host: rec {
     cpuFolder = { x86_64 = "amd64"; aarch64 = "arm64"; }.${host};
-    busybox = part "builder/${cpuFolder}/busybox";
+    busybox = "${part "builder/${cpuFolder}"}/busybox";
 
     script = name: attributes: text: derivation (attributes // {
       inherit name text;

@@ -1,9 +1,9 @@
 """Apptainer, through its client: spython's `build` starts sudo by default and keeps no log."""
 
 import os
+import re
 from pathlib import Path
 
-from envkit import process
 from envkit.engines.job import Job, installed, require_answer, unusable
 from envkit.platforms import host_cpu
 
@@ -11,6 +11,13 @@ from envkit.platforms import host_cpu
 def find_apptainer() -> str:
     require_answer("apptainer", [installed("apptainer"), "--version"])
     return installed("apptainer")
+
+
+def _is_limited_root() -> bool:
+    """Root in a container lacks capabilities that %post asks for. In a user namespace it has them all."""
+    held = re.findall(r"CapPrm:\s*(\w+)", Path("/proc/self/status").read_text())[0]
+    count = int(Path("/proc/sys/kernel/cap_last_cap").read_text()) + 1
+    return os.geteuid() == 0 and int(held, 16).bit_count() < count
 
 
 def build_with_apptainer(client: str, job: Job) -> Path:
@@ -21,9 +28,10 @@ def build_with_apptainer(client: str, job: Job) -> Path:
     passed = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
     passed |= {"ENVKIT_JOBS": str(job.jobs or "")}
     env = {f"APPTAINERENV_{name}": value for name, value in passed.items()}
-    words: process.Argv = [
-        *(client, "build", f"--bind={job.secrets}:/run/secrets:ro,{job.scratch}/downloads:/run/downloads"),
-        *(job.scratch / "image", "apptainer.def"),
-    ]
+    words = ["unshare", "--map-root-user"] if _is_limited_root() else []
+    # The host's fakeroot command cannot start in a stage that has no C library, and no step needs it.
+    words += [client, "build", "--ignore-fakeroot-command"]
+    words += [f"--bind={job.secrets}:/run/secrets:ro,{job.scratch}/downloads:/run/downloads"]
+    words += [str(job.scratch / "image"), "apptainer.def"]
     job.run("Building", words, {"APPTAINER_TMPDIR": str(job.scratch / "tmp"), **os.environ, **env})
     return job.scratch / "image"

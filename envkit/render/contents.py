@@ -103,7 +103,7 @@ def _recipes(locked: Locked, steps: Steps) -> Iterator[tuple[str, str]]:
     yield "plans/image/labels.json", json.dumps({_DESCRIPTION: locked.lock.stack.description}) + "\n"
 
 
-def _host_rules() -> str:
+def host_rules() -> str:
     rules = HostRules(
         leaks=host.LEAKS.pattern,
         libraries=driver._LIBRARY.pattern,
@@ -142,7 +142,7 @@ def contents(locked: Locked, targets: Sequence[Cpu], store: Store) -> dict[str, 
     steps = plan_steps(lock, targets)
     texts = dict(_recipes(locked, steps))
     texts[addresses.FILE] = addresses.public_addresses(store.addresses, origins(lock))
-    texts["plans/image/host.json"] = _host_rules()
+    texts["plans/image/host.json"] = host_rules()
     files = {f"builder/{name}": Content(shipped.TEMPLATES / name) for name in _BUILDER_FILES}
     modules = [shipped.INSIDE / f"{name}.py" for name in _BUILDER_MODULES]
     for module in (*modules, *(shipped.INSIDE / "steps").glob("*.py")):

@@ -91,9 +91,20 @@ class _Credentials(urllib.request.BaseHandler):
 
 
 @functools.cache
+def _trust() -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=certificates().encode("ascii", "ignore").decode())
+
+
+class _Https(urllib.request.HTTPSHandler):
+    """Loading certificates takes longer than most downloads, so it waits for the first that needs them."""
+
+    def https_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(http.client.HTTPSConnection, req, context=_trust())
+
+
+@functools.cache
 def _opener() -> urllib.request.OpenerDirector:
-    trust = ssl.create_default_context(cadata=certificates().encode("ascii", "ignore").decode())
-    opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=trust), _Credentials())
+    opener = urllib.request.build_opener(_Https(), _Credentials())
     opener.addheaders = [("User-Agent", "envkit")]
     return opener
 
