@@ -87,7 +87,7 @@ class Definition(Model):
     """Patch files for a package that is built from source, applied with `patch -p1`."""
     debian: Annotated[Literal["bookworm", "trixie"], _Lower] = "bookworm"
     profile: Annotated[Literal["training", "minimal"], _Lower] = "training"
-    """"minimal" leaves out the C compiler, the RDMA libraries and the everyday shell tools."""
+    """"minimal" leaves out the C compiler, RDMA libraries, shell tools, and Python's SQLite and Tk."""
     system_packages: tuple[DebianName, ...] = ()
     """Debian packages to add to the image."""
     base: Text | None = None

@@ -32,7 +32,7 @@ class Placement(NamedTuple):
     prefix: str = ""
     """The prefix of a conda package, or the site-packages of a wheel."""
     only: str = ""
-    """For a Debian package: the one file to take."""
+    """For a Debian or conda package: a pattern for the paths to take, if not all."""
 
 
 def unpack(placement: Placement, archive: Path, root: Path) -> None:
@@ -40,7 +40,7 @@ def unpack(placement: Placement, archive: Path, root: Path) -> None:
     if placement.how == "deb":
         _unpack_deb(archive, destination, placement.only)
     elif placement.how == "conda":
-        unpack_conda(archive, root / placement.prefix.lstrip("/"), placement.prefix)
+        unpack_conda(archive, root / placement.prefix.lstrip("/"), placement.prefix, placement.only)
     elif placement.how == "wheel":
         install_wheel(archive, destination, placement.prefix)
     else:
@@ -72,7 +72,7 @@ def _unpack_deb(archive: Path, destination: Destination, only: str) -> None:
 
     def rename(name: str) -> str | None:
         path = f"usr/{name}" if _MERGED_USR.match(name) else name
-        if _DEBIAN_UNUSED.match(path) or (only and path != only):
+        if _DEBIAN_UNUSED.match(path) or not re.fullmatch(only or ".*", path):
             return None
         listed.append(f"/{path or '.'}\n")
         return path
@@ -107,11 +107,16 @@ def _extract_conda(archive: Path, destination: Destination, rename: Rename) -> N
         destination.extract_tar(tar, rename)
 
 
-def unpack_conda(archive: Path, folder: Path, prefix: str) -> None:
+def unpack_conda(archive: Path, folder: Path, prefix: str, only: str = "") -> None:
     """Unpacks into `folder`, for use at `prefix`, which replaces the build's own prefix in the files."""
     destination = Destination(folder)
     wanted = {"info/paths.json": "conda-meta/paths", "info/index.json": "conda-meta/index"}
-    _extract_conda(archive, destination, lambda n: wanted.get(n, None if _CONDA_UNUSED.match(n) else n))
+
+    def rename(name: str) -> str | None:
+        taken = not _CONDA_UNUSED.match(name) and re.fullmatch(only or ".*", name)
+        return wanted.get(name, name if taken else None)
+
+    _extract_conda(archive, destination, rename)
     for entry in json.loads((folder / "conda-meta/paths").read_bytes())["paths"]:
         path = folder / clean(entry["_path"])
         if "prefix_placeholder" in entry and path.is_file() and not path.is_symlink():

@@ -1,6 +1,7 @@
 """Python, and the CUDA 12 compiler, from conda-forge."""
 
 import asyncio
+import contextlib
 import datetime
 from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
@@ -45,18 +46,16 @@ class Channel:
         spec = f"python {wanted}{'.*' * (wanted.count('.') == 1)}"
         offered = [{str(record.version) for record in self._records(cpu, spec)} for cpu in CPUS]
         final = [version for version in set.intersection(*offered) if version.replace(".", "").isdigit()]
-        if not final:
-            raise InputError(
-                f"python: {ORIGIN} has no Python {wanted} for both CPUs.",
-                remedy="Choose another version, or move `exclude-newer`.",
-            )
-        version = max(final, key=rattler.Version)
-        build = (
-            "*_cpython"
-            if rattler.Version(version) < rattler.Version("3.13")
-            else f"*_cp3{version.split('.')[1]}"
+        minor = int(wanted.split(".")[1])
+        build = "*_cpython" if minor < 13 else f"*_cp3{minor}"
+        for version in sorted(final, key=rattler.Version, reverse=True):
+            # A cut-off date or a partial mirror can leave a version without its dependencies.
+            with contextlib.suppress(SolverError):
+                return {cpu: self._solve(cpu, f"python =={version} {build}") for cpu in CPUS}
+        raise InputError(
+            f"python: {ORIGIN} has no Python {wanted} that installs on both CPUs.",
+            remedy="Choose another version, or move `exclude-newer`.",
         )
-        return {cpu: self._solve(cpu, f"python =={version} {build}") for cpu in CPUS}
 
     def _solve(self, cpu: Cpu, spec: str) -> list[Package]:
         system = [
@@ -69,10 +68,7 @@ class Channel:
         solving = rattler.solve(
             [self._url], [spec], self._gateway, subdirs, virtual_packages=system, exclude_newer=self._cutoff
         )
-        try:
-            return [_package(record) for record in self._await(solving)]
-        except SolverError as error:
-            raise InputError(f"python: {ORIGIN} cannot give {spec} for {cpu}:\n{error}") from None
+        return [_package(record) for record in self._await(solving)]
 
     def newest(self, cpu: Cpu, names: Sequence[str], cuda: str) -> list[Package] | None:
         """Those packages of one toolkit without their dependencies, or None if the channel lacks any."""

@@ -111,6 +111,7 @@ class Settings(Model):
     cuda: Annotated[str, StringConstraints(pattern=r"^\d+\.\d+$")]
     platforms: tuple[Platform, ...]
     gpus: tuple[GpuTarget, ...]
+    profile: Literal["training", "minimal"] = "training"
     debian: Word
     debian_snapshot: Word
     """A moment when Debian's archive held the locked files."""

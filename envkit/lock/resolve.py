@@ -99,6 +99,7 @@ def _resolve(stack: Stack, cache: Cache, sets: Sets) -> Lock:
         cuda=definition.cuda,
         platforms=definition.platforms,
         gpus=definition.gpus,
+        profile=definition.profile,
         debian=definition.debian,
         debian_snapshot=old.stack.debian_snapshot if old and unchanged else archive.snapshot,
         env=definition.env,

@@ -1,5 +1,7 @@
 """What goes into the image."""
 
+from dataclasses import replace
+
 from envkit import shipped
 from envkit.definition.recipe import Recipe
 from envkit.files import sha256_json
@@ -9,6 +11,10 @@ from envkit.lock.file import dump_lock
 from envkit.lock.model import Lock, Use
 from envkit.plan import parts
 from envkit.platforms import Cpu
+
+# SQLite, Tk and the library for embedding are half of Python's size.
+_NOT_IN_MINIMAL = ("icu", "ld_impl", "libsqlite", "libstdcxx", "tk")
+_MINIMAL_FILES = r"(?!lib/libpython|.*/_?(sqlite3|tkinter|idlelib|turtledemo|ensurepip)[./]).*"
 
 
 def _recipes(lock: Lock, target: Cpu) -> dict[str, Recipe]:
@@ -72,6 +78,19 @@ def image_info(lock: Lock, target: Cpu) -> ImageInfo:
     )
 
 
+def _python(lock: Lock, target: Cpu) -> list[parts.Part]:
+    whole = parts.python_parts(lock, target, layout.PYTHON_PREFIX)
+    if lock.stack.profile != "minimal":
+        return whole
+    return [
+        replace(part, placement=part.placement._replace(only=_MINIMAL_FILES))
+        if part.name == "python"
+        else part
+        for part in whole
+        if not part.name.startswith(_NOT_IN_MINIMAL)
+    ]
+
+
 def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
     target, use = info.platform, Use.image(info.platform)
     recipes, wheels = _recipes(lock, target), lock.select(use, "wheel")
@@ -79,7 +98,7 @@ def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
     finish = parts.common_finish(lock, base)
     chosen = [parts.base_part(base)] if base else parts.debian_parts(lock, use)
     if not (base and base.python):
-        chosen += parts.python_parts(lock, target, layout.PYTHON_PREFIX)
+        chosen += _python(lock, target)
     if any(recipe.runtime.nvcc for recipe in recipes.values()) and not (base and base.nvcc):
         chosen += parts.toolkit_parts(lock, target, target, wheels)
         parts.add_nvcc(finish, layout.NVCC)
