@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import shutil
 import tomllib
 import uuid
@@ -21,6 +22,8 @@ MAX_NESTING = 32
 PARTIAL, CLAIM = ".partial", ".claim"
 """The endings of something in the making, and of the marker that its maker holds."""
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_KEY_PART = r"""(?:[\w-]+|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\n]*')"""
+_DEEP_KEY = re.compile(rf"(?m)(?:^|[{{,])[ \t\[]*(?:{_KEY_PART}[ \t]*\.[ \t]*){{{MAX_NESTING}}}")
 
 
 def read_text(path: Path, limit: int = MIB) -> str:
@@ -41,7 +44,7 @@ def read_toml(path: Path, limit: int = MIB) -> dict[str, Any]:
     too_deep = InputError(f"{path} nests deeper than the limit of {MAX_NESTING} levels.")
     text = read_text(path, limit)
     # A long dotted key costs the parser quadratic time and memory, so it is refused unparsed.
-    if any(line.partition("=")[0].count(".") > 4096 for line in text.splitlines()):
+    if _DEEP_KEY.search(text):
         raise too_deep
     try:
         data = tomllib.loads(text)
