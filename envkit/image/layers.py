@@ -15,6 +15,7 @@ import zstandard
 from envkit.errors import InputError
 from envkit.image.nodes import MAX_DEPTH, File, Folder, Link, Node, materialise
 from envkit.image.streams import as_file, read_chunks
+from envkit.inside.archives import BoundedMember
 
 WHITEOUT = ".wh."
 OPAQUE = ".wh..wh..opq"
@@ -61,7 +62,9 @@ def members(layer: Iterable[bytes], origin: object) -> Iterator[Member]:
             raise damaged(error) from None
 
     try:
-        with tarfile.open(fileobj=plain, mode="r|", bufsize=1 << 16, encoding="utf-8") as archive:
+        with tarfile.open(
+            fileobj=plain, mode="r|", bufsize=1 << 16, encoding="utf-8", tarinfo=BoundedMember
+        ) as archive:
             while member := archive.next():
                 yield _parts(member.name, origin), member, content(archive, member)
                 vars(archive)["members"].clear()  # tarfile would keep every header

@@ -15,13 +15,23 @@ from .layout import SOURCE_DATE
 MAX_ENTRIES = 1_000_000
 MAX_BYTES = 64 * 2**30
 MAX_DEPTH = 128
+MAX_HEADER = 2**20
 
 Rename = Callable[[str], "str | None"]
 """From an entry's name to its path under the destination, or None to leave it out."""
 
 
-class ArchiveError(Exception):
+class ArchiveError(tarfile.TarError):
     pass
+
+
+class BoundedMember(tarfile.TarInfo):
+    """tarfile reads an extended header into memory whole, whatever size it declares."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in b"xXgLK" and self.size > MAX_HEADER:
+            raise ArchiveError(f"a header is past the limit of {MAX_HEADER >> 20} MiB")
+        return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
 
 
 class Destination:
@@ -97,8 +107,10 @@ def clean(name: str) -> str:
 def unpack_source(archive: Path, folder: Path) -> None:
     """Unpacks a tar or zip file as `folder`, without the one folder that wraps its content."""
     staged = Destination(folder.with_name(folder.name + ".unpacking"))
-    if tarfile.is_tarfile(archive):
-        with tarfile.open(archive) as tar:
+    with archive.open("rb") as stream:
+        is_zip = stream.read(4) == b"PK\x03\x04"
+    if not is_zip:
+        with tarfile.open(archive, tarinfo=BoundedMember) as tar:
             staged.extract_tar(tar, str)
     else:
         with zipfile.ZipFile(archive) as zipped:

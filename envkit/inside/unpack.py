@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
 from . import layout
-from .archives import ArchiveError, Destination, Rename, clean
+from .archives import ArchiveError, BoundedMember, Destination, Rename, clean
 from .wheels import install_wheel
 
 VERSION = 1
@@ -51,7 +51,9 @@ def _zstd_tar(stream: IO[bytes]) -> tarfile.TarFile:
     # The one import beyond the standard library, which has no zstd before Python 3.14.
     import zstandard
 
-    return tarfile.open(fileobj=zstandard.ZstdDecompressor().stream_reader(stream), mode="r|")
+    return tarfile.open(
+        fileobj=zstandard.ZstdDecompressor().stream_reader(stream), mode="r|", tarinfo=BoundedMember
+    )
 
 
 def _deb_members(archive: Path) -> Iterator[tuple[str, tarfile.TarFile]]:
@@ -61,7 +63,7 @@ def _deb_members(archive: Path) -> Iterator[tuple[str, tarfile.TarFile]]:
         while header := stream.read(60):
             name, size, start = header[:16].decode().strip(" /"), int(header[48:58]), stream.tell()
             if ".tar" in name:
-                with tarfile.open(fileobj=stream, mode="r|*") as member:
+                with tarfile.open(fileobj=stream, mode="r|*", tarinfo=BoundedMember) as member:
                     yield name.partition(".")[0], member
             stream.seek(start + size + size % 2)
 
@@ -92,7 +94,7 @@ def _unpack_deb(archive: Path, destination: Destination, only: str) -> None:
 
 def _conda_tars(archive: Path) -> Iterator[tarfile.TarFile]:
     if not zipfile.is_zipfile(archive):
-        with tarfile.open(archive) as tar:
+        with tarfile.open(archive, tarinfo=BoundedMember) as tar:
             yield tar
         return
     with zipfile.ZipFile(archive) as outer:

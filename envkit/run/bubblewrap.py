@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL
@@ -28,7 +29,7 @@ class Bubblewrap:
         with self.cache.scratch("run") as scratch:
             words = _options(sandbox, scratch / "root")
             # Options go through a file, which keeps the variables' values out of `ps`.
-            with open(os.memfd_create("options"), "w+b", buffering=0) as options:
+            with tempfile.TemporaryFile(dir=scratch, buffering=0) as options:
                 options.write(b"".join(os.fsencode(word) + b"\0" for word in words))
                 options.seek(0)
                 argv = [*self.program, "--args", str(options.fileno())]
