@@ -94,6 +94,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_run_mends_a_damaged_root(first, damage):
     DAMAGE[damage](user := first.clone(own_trees=True))

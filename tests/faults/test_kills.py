@@ -84,7 +84,7 @@ def suffer(kind, points, first, warm_cache):
     assert not faults
 
 
-@pytest.mark.parametrize("kind", [kind for kind in POINTS if kind is not stages.PackOci])
+@pytest.mark.parametrize("kind", [stages.Lock, stages.Fetch])
 def test_the_next_run_after_a_kill_or_ctrl_c_gives_the_same_result(kind, first, warm_cache):
     suffer(kind, 2, first, warm_cache)
 

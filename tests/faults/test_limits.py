@@ -59,11 +59,7 @@ def _zip(size):
     [
         ("a.tar.gz", lambda: _tar("a/big", 65 * GIB)),
         ("a.tar.gz", lambda: _tar("a/" * 200 + "deep", 0)),
-        pytest.param(
-            "a.tar.gz",
-            lambda: _tar("header", GIB, tarfile.XHDTYPE, zeros=65),
-            marks=pytest.mark.xfail(reason="tarfile reads an extended header whole"),
-        ),
+        ("a.tar.gz", lambda: _tar("header", GIB, tarfile.XHDTYPE, zeros=65)),
         ("a.zip", lambda: _zip(65 * GIB)),
     ],
     ids=["large file", "deep path", "large header", "large zip"],
