@@ -1,0 +1,170 @@
+"""Each engine builds hello-cuda, with awkward text added, and is compared with the built-in builder."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from envkit.cache import Cache
+from envkit.config import Config
+from envkit.engines.containers import find_docker
+from envkit.files import remove
+from envkit.image.open import open_image, read_image_info
+from envkit.lock.model import Git, Source
+from envkit.platforms import CPUS, NAMES, host_cpu
+from envkit.project import Locked
+from envkit.render import render
+from tests.support import engines, envkit, envkit_json, require
+from tests.support.git import commit, git_daemon
+from tests.support.images import listing
+from tests.support.registry import running_registry
+from tests.support.rendered import AWKWARD, DESCRIPTION, changed_lock, nix, run, with_store_in_place
+
+SET_UP = {"docker": engines.dockerd, "podman": engines.podman, "apptainer": engines.apptainer, "nix": nix}
+SLOW = {"podman", "apptainer"}
+APPTAINERS_OWN = (".singularity.d", ".exec", ".run", ".shell", ".test", "environment", "singularity")
+MOUNTED_DURING_POST = ("etc/hosts", "etc/resolv.conf", "etc/localtime", "run/secrets", "run/downloads")
+PRINT_ENVIRONMENT = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
+
+
+@dataclass
+class Built:
+    engine: str
+    env: dict
+    image: Path
+    locked: Locked
+    cache: Cache
+    """Where the image is unpacked."""
+
+    def as_user(self, folder):
+        """The words and variables that start the engine. Apptainer gets an ordinary user."""
+        if self.engine != "apptainer" or os.geteuid():
+            return [find_docker() if self.engine == "docker" else self.engine], self.env
+        folder.chmod(0o777)
+        words = [require("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", "apptainer"]
+        return words, {"HOME": str(folder), "APPTAINER_TMPDIR": str(folder)}
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    settings = {"env": AWKWARD, "description": DESCRIPTION}
+    return changed_lock(tmp_path_factory.mktemp("it's $here") / "hello $(x) 'y'.lock", settings=settings)
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in SET_UP]
+)
+def built(request, locked, tmp_path_factory):
+    engine, out = request.param, tmp_path_factory.mktemp(request.param)
+    with SET_UP[engine]() as env, pytest.MonkeyPatch.context() as patch:
+        for name, value in env.items():
+            patch.setenv(name, value)
+        native = "sif" if engine == "apptainer" else "oci"
+        (image,) = envkit_json("build", locked.path, "--engine", engine, "--format", native, "--out", out)[
+            "images"
+        ]
+        yield Built(engine, env, Path(image["path"]), locked, Cache(Config(cache_dir=out / "cache")))
+    remove(out)
+
+
+def only(built, *names):
+    if built.engine not in names:
+        pytest.skip(f"only for {' and '.join(names)}")
+
+
+def build_folder(built, folder, *options, fails=False):
+    """As a colleague with no envkit would."""
+    client, env = built.as_user(folder)
+    words = {
+        "docker": ["build", "--progress=plain", "--network=host", "."],
+        "podman": ["build", "--layers", "--network=host", "."],
+        "apptainer": ["build", "--ignore-fakeroot-command", "image.sif", "apptainer.def"],
+        "nix": ["build", "--no-link", "--print-build-logs"],
+    }[built.engine]
+    return run([*client, *words, *options], env | {"DOCKER_BUILDKIT": "1"}, fails, cwd=folder)
+
+
+def test_the_image_has_the_built_in_builders_files(built, warm_cache):
+    wanted = open_image(str(built.locked.path), warm_cache).root
+    found = open_image(str(built.image), built.cache).root
+    differing = {path for path, _ in listing(wanted).items() ^ listing(found).items()}
+    if built.engine == "apptainer":
+        differing = {path for path in differing if not path.startswith(APPTAINERS_OWN + MOUNTED_DURING_POST)}
+    assert differing == set()
+    # With any other time, Python would set the bytecode aside.
+    assert {path.stat().st_mtime for path in found.glob("opt/python/lib/*/json/*.py")} == {1}
+    assert (found / "tmp").stat().st_mode & 0o7777 == 0o1777 or built.engine == "apptainer"
+
+
+def test_the_image_passes_its_checks_and_the_audit_and_can_be_pushed(built):
+    own = {"ENVKIT_CACHE_DIR": built.cache.config.cache_dir}
+    checks = envkit_json("check", built.image, "--no-gpu", env=own)["checks"]
+    assert {check["status"] for check in checks if not check["gpu"]} == {"passed"}
+    envkit("audit", built.image, env=own)
+    with running_registry() as registry:
+        pushed = envkit_json("push", built.image, f"{registry.host}/hello:1", env=registry.env | own)
+        assert registry.blob_path(pushed["digest"]).exists()
+
+
+def test_text_reads_back_under_the_engine_itself(built, tmp_path, warm_cache):
+    assert read_image_info(built.image).description == DESCRIPTION
+    if built.engine == "apptainer":
+        sandbox = open_image(str(built.image), built.cache).root
+        printed = run(["apptainer", "run", "--userns", sandbox, *PRINT_ENVIRONMENT])
+        labels = json.loads(run(["apptainer", "inspect", "--json", "--labels", built.image]))
+        assert labels["data"]["attributes"]["labels"]["org.opencontainers.image.description"] == DESCRIPTION
+    elif built.engine == "nix":
+        render(built.locked, tmp_path, warm_cache, [host_cpu()])
+        run(["nix", "flake", "check"], cwd=tmp_path)
+        in_place = with_store_in_place(built.env)
+        printed = run([*in_place, "nix", "run", ".", "--", *PRINT_ENVIRONMENT], cwd=tmp_path)
+        developing = run([*in_place, "nix", "develop", "-c", *PRINT_ENVIRONMENT], cwd=tmp_path)
+        assert AWKWARD.items() <= json.loads(developing).items()
+        assert (
+            json.loads(run(["nix", "flake", "metadata", "--json"], cwd=tmp_path))["description"]
+            == DESCRIPTION
+        )
+    else:
+        tag = f"envkit/hello-x-y:{host_cpu()}"
+        printed = run([built.engine, "run", "--rm", "--network=none", tag, *PRINT_ENVIRONMENT])
+    assert AWKWARD.items() <= json.loads(printed).items()
+
+
+def test_one_changed_hash_fails_the_build(built, warm_cache):
+    with engines.short_folder("changed") as folder:
+        render(built.locked, folder, warm_cache, [host_cpu()])
+        # Debian's archive needs no site's CA, and the first stage spares the others' time.
+        listed = folder / f"builder/{NAMES[host_cpu()].debian}/packages.txt"
+        first = listed.read_text().splitlines()[0]
+        listed.write_text(listed.read_text().replace(first, "0" * 64 + first[64:]))
+        assert f"its sha256 is {first[:64]}, not {'0' * 64}" in build_folder(built, folder, fails=True)
+
+
+PROBE = """
+import os, socket
+try:
+    socket.create_connection(("127.0.0.1", {port}))
+except OSError as error:
+    reached = error.strerror
+head = open(".git/HEAD").read().strip()
+note, secret = open("sub/note").read(), os.path.exists("/run/secrets/ca")
+raise SystemExit(f"saw {{head}}, {{note}}, {{reached}}, {{secret}}")
+"""
+
+
+@pytest.mark.slow
+def test_a_git_source_comes_with_its_submodules_and_compiles_with_no_network(built, tmp_path, warm_cache):
+    only(built, "docker", "nix")
+    with git_daemon(tmp_path / "git") as url:
+        commit(tmp_path / "git/sub", {"note": "the submodule"})
+        files = {"setup.py": PROBE.format(port=url.rpartition(":")[2])}
+        head = commit(tmp_path / "git/top", files, {"sub": tmp_path / "git/sub"})
+        git = Git(url=f"{url}/top", commit=head)
+        source = Source(name="hello-cuda", version="1", platforms=CPUS, git=git, toolchain="c")
+        locked = changed_lock(tmp_path / "probe.lock", "hello-cuda-slim", sources=(source,))
+        said = envkit("build", locked.path, "--engine", built.engine, status=1).stderr
+    log = Path(said.partition("The whole log is ")[2].splitlines()[0]).read_text()
+    refused = "Network is unreachable" if built.engine == "docker" else "Connection refused"
+    assert f"saw {head}, the submodule, {refused}, False" in log
