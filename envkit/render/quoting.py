@@ -25,8 +25,9 @@ def apptainer(text: str) -> str:
 
     Whatever the quoting, that parser fills in `{{ NAME }}`, trims line ends, and acts on lines that start
     with `%`, `#` or `Bootstrap:`. An empty pair of quotes parts each of those and leaves the value alone.
+    Its shell keeps a backslash outside quotes, so a quote is written in double quotes.
     """
-    quoted = text.replace("'", "'\\''").replace("\n", "''\n''")
+    quoted = text.replace("'", """'"'"'""").replace("\n", "''\n''")
     return "'" + re.sub(r"\{(?=\{)", "{''", quoted) + "'"
 
 

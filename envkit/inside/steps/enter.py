@@ -61,7 +61,7 @@ def _mounts(root: Path, rules: HostRules) -> Iterator[tuple[object, ...]]:
             yield "--dev-bind-try", f"/{name}", f"/{name}"
     for file in filter(os.path.isfile, _HOST_FILES):
         yield "--ro-bind", os.path.realpath(file), file
-    programs = {name: path for name in rules["programs"] if (path := shutil.which(name))}
+    programs = {name: Path(found) for name in rules["programs"] if (found := shutil.which(name))}
     for folder, files in (
         (layout.DRIVER_LIBRARIES, driver_libraries(rules)),
         (layout.DRIVER_PROGRAMS, programs),

@@ -69,7 +69,8 @@ def _compiled_wheel(name: str) -> Path:
 def unpack_parts(parts: Sequence[Part], plans: Path, root: Path) -> dict[str, str]:
     """Returns the layer of each path."""
     root.mkdir(parents=True, exist_ok=True)
-    cores, layers = threading.Semaphore(usable_cores()), {}
+    cores = threading.Semaphore(usable_cores())
+    layers: dict[str, str] = {}
     with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
 
         def make_tree(number: int) -> None:
