@@ -102,7 +102,7 @@ def _make_layer(trees: Sequence[Tree], folder: Path, step: progress.Step) -> Non
     (folder / "layer.json").write_text(json.dumps([sha256_json(layer), *layer]))
 
 
-def _layer_is_sound(folder: Path) -> bool:
+def layer_is_sound(folder: Path) -> bool:
     try:
         checksum, *fields = json.loads((folder / "layer.json").read_bytes())
         crc = 0
@@ -120,7 +120,7 @@ def _layer_key(trees: Sequence[Tree]) -> str:
 def layer_of(trees: Sequence[Tree], cache: Cache, step: progress.Step | None = None) -> tuple[Path, Layer]:
     """The gzipped tar of these trees, from the cache if it is there and whole."""
     counter = step or progress.Step("")
-    folder = cache.entry(KIND, _layer_key(trees), lambda at: _make_layer(trees, at, counter), _layer_is_sound)
+    folder = cache.entry(KIND, _layer_key(trees), lambda at: _make_layer(trees, at, counter), layer_is_sound)
     return folder / "blob", Layer(*json.loads((folder / "layer.json").read_bytes())[1:])
 
 

@@ -48,7 +48,7 @@ def prune(
     dry_run: bool = False,
     wait: bool = True,
 ) -> Pruned:
-    """Removes what killed runs left, what was unused for `older_than` seconds, then more to fit `max_size`."""
+    """Removes leftovers, what lay unused for `older_than` seconds, and more to fit `max_size`."""
     if not cache.root.exists():
         return Pruned([], 0, 0)
     with contextlib.nullcontext() if dry_run else cache.in_use(exclusive=True, wait=wait):

@@ -64,7 +64,7 @@ def _is_whole_piece(folder: Path) -> bool:
             pass
     except pieces.DamagedPiece:
         return False
-    return pieces._index_is_sound(folder)
+    return pieces.index_is_sound(folder)
 
 
 _CHECKS: dict[str, Callable[[Path], bool]] = {
@@ -73,7 +73,7 @@ _CHECKS: dict[str, Callable[[Path], bool]] = {
     "trees": _is_whole_tree,
     "wheels": _is_whole_wheel,
     pieces.KIND: _is_whole_piece,
-    oci.KIND: oci._layer_is_sound,
+    oci.KIND: oci.layer_is_sound,
     **dict.fromkeys(("debian", "metadata", "wheel-contents", recall.KIND), holds_json),
 }
 

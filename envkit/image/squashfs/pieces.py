@@ -37,7 +37,7 @@ def piece_key(tree: Tree) -> str:
 
 def piece_of(tree: Tree, cache: Cache, step: Step | None = None) -> Path:
     progress = step or Step("")
-    return cache.entry(KIND, piece_key(tree), lambda folder: _make(tree, folder, progress), _index_is_sound)
+    return cache.entry(KIND, piece_key(tree), lambda folder: _make(tree, folder, progress), index_is_sound)
 
 
 def load(folder: Path) -> Piece:
@@ -67,7 +67,7 @@ def _checksum(index: bytes) -> bytes:
     return int(deflate.crc32(index)).to_bytes(4)
 
 
-def _index_is_sound(folder: Path) -> bool:
+def index_is_sound(folder: Path) -> bool:
     try:
         index = (folder / "index").read_bytes()
     except FileNotFoundError:
