@@ -23,7 +23,7 @@ from tests.support.registry import running_registry
 from tests.support.rendered import AWKWARD, DESCRIPTION, changed_lock, nix, run, with_store_in_place
 
 SET_UP = {"docker": engines.dockerd, "podman": engines.podman, "apptainer": engines.apptainer, "nix": nix}
-SLOW = {"podman", "apptainer"}
+SLOW = {"docker", "apptainer", "nix"}
 APPTAINERS_OWN = (".singularity.d", ".exec", ".run", ".shell", ".test", "environment", "singularity")
 MOUNTED_DURING_POST = ("etc/hosts", "etc/resolv.conf", "etc/localtime", "run/secrets", "run/downloads")
 PRINT_ENVIRONMENT = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]

@@ -43,7 +43,7 @@ def test_an_image_holds_the_text_of_a_dockerfile(tmp_path):
     @given(batches)
     def reads_back(values):
         wanted = {f"V{number}": quoting.flat(value) for number, value in enumerate(values)}
-        pairs = " ".join(f"{name}={quoting.docker(value)}" for name, value in wanted.items())
+        pairs = " \\\n    ".join(f"{name}={quoting.docker(value)}" for name, value in wanted.items())
         (tmp_path / "Dockerfile").write_bytes(f"FROM scratch\nENV {pairs}\nLABEL {pairs}\n".encode())
         run([require("podman"), "build", "--tag", "text", tmp_path], env)
         config = json.loads(run(["podman", "image", "inspect", "text"], env))[0]["Config"]
