@@ -63,7 +63,7 @@ class Judge:
         """Why the environment works without `entry`, or nothing if it does not."""
         if entry is self._python:
             return ""
-        if (known := diagnose(policy().optional, entry.in_site)) and known.cause == fault.cause:
+        if known := diagnose(tuple(o for o in policy().optional if o.cause == fault.cause), entry.in_site):
             return known.reason
         if (entry.owner or fault.kind == "cpu") and _family(entry) in self._families:
             return "Another build of it beside it works."
