@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import Field
 
 from envkit.cuda import capability
-from envkit.definition.fields import DebianName, RelativePath, Specifier, Text, VariableName
+from envkit.definition.fields import DebianName, Platform, RelativePath, Specifier, Text, VariableName
 from envkit.inside import layout
 from envkit.model import Model
 
@@ -35,7 +35,7 @@ class Build(Model):
     """Build requirements that the source does not declare."""
     match_runtime: tuple[Text, ...] = ()
     """Packages to build against at the image's version. torch and NVIDIA's libraries always are."""
-    system_packages: tuple[DebianName, ...] = ()
+    system_packages: tuple[DebianName, Platform, ...] = ()
     env: dict[VariableName, Text] = Field(default_factory=dict)
     patches: tuple[Text, ...] = ()
     precompile: tuple[RelativePath, ...] = ()
@@ -47,12 +47,14 @@ class Build(Model):
 class Runtime(Model):
     requires: tuple[Text, ...] = ()
     """Python packages that the package needs and does not declare."""
-    system_packages: tuple[DebianName, ...] = ()
+    system_packages: tuple[DebianName, Platform, ...] = ()
     nvcc: bool = False
     """Keep nvcc, cuobjdump, the CUDA headers and g++ in the image, for kernels compiled at run time."""
     env: dict[VariableName, Text] = Field(default_factory=dict)
     jit_caches: tuple[VariableName, ...] = ()
     """Variables that name a cache folder. Each gets a writable one, apart for each image and user."""
+    omit: dict[Platform, tuple[RelativePath, ...]] = Field(default_factory=dict)
+    """For each CPU, the beginnings of paths in the wheel to leave out."""
     files: dict[RelativePath, Text] = Field(default_factory=dict)
     """Text files to add, by their path under site-packages."""
 

@@ -32,7 +32,7 @@ class Placement(NamedTuple):
     prefix: str = ""
     """The prefix of a conda package, or the site-packages of a wheel."""
     only: str = ""
-    """For a Debian or conda package: a pattern for the paths to take, if not all."""
+    """A pattern for the package's paths to take, if not all."""
 
 
 def unpack(placement: Placement, archive: Path, root: Path) -> None:
@@ -42,7 +42,7 @@ def unpack(placement: Placement, archive: Path, root: Path) -> None:
     elif placement.how == "conda":
         unpack_conda(archive, root / placement.prefix.lstrip("/"), placement.prefix, placement.only)
     elif placement.how == "wheel":
-        install_wheel(archive, destination, placement.prefix)
+        install_wheel(archive, destination, placement.prefix, placement.only)
     else:
         _unpack_toolkit(archive, Destination(root / layout.CUDA_HOME.lstrip("/")))
 

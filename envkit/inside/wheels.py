@@ -29,7 +29,7 @@ def dist_info(wheel: zipfile.ZipFile) -> str:
     raise ArchiveError("it is not a wheel: it has no .dist-info/WHEEL")
 
 
-def install_wheel(archive: Path, destination: Destination, site_packages: str) -> None:
+def install_wheel(archive: Path, destination: Destination, site_packages: str, only: str = "") -> None:
     site, venv = site_packages.lstrip("/"), layout.VENV.lstrip("/")
     with zipfile.ZipFile(archive) as wheel:
         info = dist_info(wheel)
@@ -46,7 +46,7 @@ def install_wheel(archive: Path, destination: Destination, site_packages: str) -
         installed: dict[str, list[str]] = {}
 
         def rename(name: str) -> str | None:
-            if name.endswith(".pyc") and "__pycache__/" in name:
+            if (name.endswith(".pyc") and "__pycache__/" in name) or not re.fullmatch(only or ".*", name):
                 return None
             data = re.fullmatch(r"[^/]+\.data/(purelib|platlib|scripts|data|headers)/(.+)", name)
             path = f"{scheme[data[1]]}/{data[2]}" if data else f"{site}/{name}"

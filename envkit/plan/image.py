@@ -1,5 +1,6 @@
 """What goes into the image."""
 
+import re
 from dataclasses import replace
 
 from envkit import shipped
@@ -78,14 +79,16 @@ def image_info(lock: Lock, target: Cpu) -> ImageInfo:
     )
 
 
+def _only(part: parts.Part, pattern: str) -> parts.Part:
+    return replace(part, placement=part.placement._replace(only=pattern))
+
+
 def _python(lock: Lock, target: Cpu) -> list[parts.Part]:
     whole = parts.python_parts(lock, target, layout.PYTHON_PREFIX)
     if lock.stack.profile != "minimal":
         return whole
     return [
-        replace(part, placement=part.placement._replace(only=_MINIMAL_FILES))
-        if part.name == "python"
-        else part
+        _only(part, _MINIMAL_FILES) if part.name == "python" else part
         for part in whole
         if not part.name.startswith(_NOT_IN_MINIMAL)
     ]
@@ -102,7 +105,9 @@ def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
     if any(recipe.runtime.nvcc for recipe in recipes.values()) and not (base and base.nvcc):
         chosen += parts.toolkit_parts(lock, target, target, wheels)
         parts.add_nvcc(finish, layout.NVCC)
-    chosen += parts.wheel_parts(lock, wheels, {s.name: s.version for s in lock.sources_for(target)})
+    for part in parts.wheel_parts(lock, wheels, {s.name: s.version for s in lock.sources_for(target)}):
+        omitted = recipes.get(part.name, Recipe()).runtime.omit.get(target)
+        chosen.append(_only(part, f"(?!{'|'.join(map(re.escape, omitted))}).*") if omitted else part)
 
     site, files = finish["site_packages"], finish["files"]
     finish["folders"] += [layout.DRIVER_LIBRARIES, layout.DRIVER_PROGRAMS, layout.CUDA_HOME]

@@ -52,3 +52,10 @@ def test_a_wheels_scripts_data_and_entry_points_are_installed_and_recorded(tmp_p
 
 def test_bytecode_records_the_time_that_files_are_given():
     assert bytecode.EPOCH == layout.EPOCH
+
+
+def test_a_pattern_leaves_files_out_of_a_wheel_and_of_its_record(tmp_path):
+    (tmp_path / "wheel").write_bytes(wheel("tool", "1", files={"tool/arm/cbc": "", "tool/x86/cbc": ""})[1])
+    unpack(Placement("wheel", layout.site_packages("3.12"), "(?!tool/x86/).*"), tmp_path / "wheel", tmp_path)
+    assert [path.parent.name for path in tmp_path.rglob("cbc")] == ["arm"]
+    assert "x86" not in next(tmp_path.rglob("RECORD")).read_text()
