@@ -35,7 +35,7 @@ class Build(Model):
     """Build requirements that the source does not declare."""
     match_runtime: tuple[Text, ...] = ()
     """Packages to build against at the image's version. torch and NVIDIA's libraries always are."""
-    system_packages: tuple[DebianName, Platform, ...] = ()
+    system_packages: tuple[DebianName, ...] = ()
     env: dict[VariableName, Text] = Field(default_factory=dict)
     patches: tuple[Text, ...] = ()
     precompile: tuple[RelativePath, ...] = ()
@@ -47,7 +47,7 @@ class Build(Model):
 class Runtime(Model):
     requires: tuple[Text, ...] = ()
     """Python packages that the package needs and does not declare."""
-    system_packages: tuple[DebianName, Platform, ...] = ()
+    system_packages: tuple[DebianName, ...] = ()
     nvcc: bool = False
     """Keep nvcc, cuobjdump, the CUDA headers and g++ in the image, for kernels compiled at run time."""
     env: dict[VariableName, Text] = Field(default_factory=dict)
