@@ -28,6 +28,7 @@ def build_with_apptainer(client: str, job: Job) -> Path:
     passed = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
     passed |= {"ENVKIT_JOBS": str(job.jobs or "")}
     env = {f"APPTAINERENV_{name}": value for name, value in passed.items()}
+    env["APPTAINER_NO_PRIVS"] = "false"  # Set for `exec`, it would keep %post from starting bubblewrap.
     words = ["unshare", "--map-root-user"] if _is_limited_root() else []
     # The host's fakeroot command cannot start in a stage that has no C library, and no step needs it.
     words += [client, "build", "--ignore-fakeroot-command"]

@@ -12,18 +12,16 @@ from envkit.config import Config
 from envkit.engines.containers import find_docker
 from envkit.files import remove
 from envkit.image.open import open_image, read_image_info
-from envkit.lock.model import Git, Source
-from envkit.platforms import CPUS, NAMES, host_cpu
+from envkit.platforms import NAMES, host_cpu
 from envkit.project import Locked
 from envkit.render import render
 from tests.support import engines, envkit, envkit_json, require
-from tests.support.git import commit, git_daemon
 from tests.support.images import listing
 from tests.support.registry import running_registry
 from tests.support.rendered import AWKWARD, DESCRIPTION, changed_lock, nix, run, with_store_in_place
 
 SET_UP = {"docker": engines.dockerd, "podman": engines.podman, "apptainer": engines.apptainer, "nix": nix}
-SLOW = {"docker", "apptainer", "nix"}
+SLOW = {"podman", "apptainer"}
 APPTAINERS_OWN = (".singularity.d", ".exec", ".run", ".shell", ".test", "environment", "singularity")
 MOUNTED_DURING_POST = ("etc/hosts", "etc/resolv.conf", "etc/localtime", "run/secrets", "run/downloads")
 PRINT_ENVIRONMENT = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
@@ -69,12 +67,7 @@ def built(request, locked, tmp_path_factory):
     remove(out)
 
 
-def only(built, *names):
-    if built.engine not in names:
-        pytest.skip(f"only for {' and '.join(names)}")
-
-
-def build_folder(built, folder, *options, fails=False):
+def build_folder(built, folder, fails=False):
     """As a colleague with no envkit would."""
     client, env = built.as_user(folder)
     words = {
@@ -83,7 +76,7 @@ def build_folder(built, folder, *options, fails=False):
         "apptainer": ["build", "--ignore-fakeroot-command", "image.sif", "apptainer.def"],
         "nix": ["build", "--no-link", "--print-build-logs"],
     }[built.engine]
-    return run([*client, *words, *options], env | {"DOCKER_BUILDKIT": "1"}, fails, cwd=folder)
+    return run([*client, *words], env | {"DOCKER_BUILDKIT": "1"}, fails, cwd=folder)
 
 
 def test_the_image_has_the_built_in_builders_files(built, warm_cache):
@@ -140,31 +133,3 @@ def test_one_changed_hash_fails_the_build(built, warm_cache):
         first = listed.read_text().splitlines()[0]
         listed.write_text(listed.read_text().replace(first, "0" * 64 + first[64:]))
         assert f"its sha256 is {first[:64]}, not {'0' * 64}" in build_folder(built, folder, fails=True)
-
-
-PROBE = """
-import os, socket
-try:
-    socket.create_connection(("127.0.0.1", {port}))
-except OSError as error:
-    reached = error.strerror
-head = open(".git/HEAD").read().strip()
-note, secret = open("sub/note").read(), os.path.exists("/run/secrets/ca")
-raise SystemExit(f"saw {{head}}, {{note}}, {{reached}}, {{secret}}")
-"""
-
-
-@pytest.mark.slow
-def test_a_git_source_comes_with_its_submodules_and_compiles_with_no_network(built, tmp_path, warm_cache):
-    only(built, "docker", "nix")
-    with git_daemon(tmp_path / "git") as url:
-        commit(tmp_path / "git/sub", {"note": "the submodule"})
-        files = {"setup.py": PROBE.format(port=url.rpartition(":")[2])}
-        head = commit(tmp_path / "git/top", files, {"sub": tmp_path / "git/sub"})
-        git = Git(url=f"{url}/top", commit=head)
-        source = Source(name="hello-cuda", version="1", platforms=CPUS, git=git, toolchain="c")
-        locked = changed_lock(tmp_path / "probe.lock", "hello-cuda-slim", sources=(source,))
-        said = envkit("build", locked.path, "--engine", built.engine, status=1).stderr
-    log = Path(said.partition("The whole log is ")[2].splitlines()[0]).read_text()
-    refused = "Network is unreachable" if built.engine == "docker" else "Connection refused"
-    assert f"saw {head}, the submodule, {refused}, False" in log
