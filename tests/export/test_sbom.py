@@ -33,7 +33,9 @@ def test_it_lists_what_is_in_that_platforms_image_and_no_build_tool(hello):
     assert urls["conda", "python"].qualifiers["subdir"] == "linux-aarch64"
     assert ("pypi", "hello-cuda") in urls and ("pypi", "nvidia-cuda-nvcc") not in urls
     locked = [*hello.select(Use.image("aarch64")), *hello.select(Use.python("aarch64"))]
-    assert {c["hashes"][0]["content"] for c in components if "hashes" in c} == {p.sha256 for p in locked}
+    not_in_minimal = ("icu", "ld_impl_linux-aarch64", "libsqlite", "libstdcxx", "tk")
+    installed = {p.sha256 for p in locked if p.name not in not_in_minimal}
+    assert {c["hashes"][0]["content"] for c in components if "hashes" in c} == installed
 
 
 def test_git_sources_patches_and_base_images_are_described(hello):
