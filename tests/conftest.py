@@ -1,6 +1,7 @@
 """Fixtures for all tests. Servers and engines that the tests start are in `tests/support/`."""
 
 import os
+import signal
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +13,11 @@ from envkit.config import Config
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# A run in the background starts with these ignored, and processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for number in (signal.SIGHUP, signal.SIGQUIT):
+    signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session", autouse=True)

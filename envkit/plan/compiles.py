@@ -200,6 +200,9 @@ def _environment(lock: Lock, source: Source, target: Cpu, host: Cpu, base: Base 
         "CMAKE_BUILD_PARALLEL_LEVEL": "{jobs}",
         "CCACHE_DIR": layout.CCACHE,
         "CCACHE_DEPEND": "1",
+        # Linking a header into another root moves its ctime, and SOURCE_DATE_EPOCH fixes the time macros.
+        # ccache would take either as a reason not to remember the object.
+        "CCACHE_SLOPPINESS": "include_file_ctime,time_macros",
         "CCACHE_MAXSIZE": "2G",
     }
     if host != target:
