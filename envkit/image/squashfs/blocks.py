@@ -15,7 +15,8 @@ FRAGMENT_SIZE = 128 << 10
 """Smaller files share a block. It is kept short, because reading one of them inflates all of it."""
 LEVEL = 3
 FRAGMENT_LEVEL = 6
-SETTINGS = (BLOCK_SIZE, FRAGMENT_SIZE, LEVEL, FRAGMENT_LEVEL, zstandard.ZSTD_VERSION)
+CHECKSUMS = False
+SETTINGS = (BLOCK_SIZE, FRAGMENT_SIZE, LEVEL, FRAGMENT_LEVEL, CHECKSUMS, zstandard.ZSTD_VERSION)
 
 _local = threading.local()
 
@@ -43,8 +44,8 @@ def compress(data: bytes) -> tuple[bytes, bool]:
     level = FRAGMENT_LEVEL if len(data) <= FRAGMENT_SIZE else LEVEL
     compressors = vars(_local).setdefault("compressors", {})
     if level not in compressors:
-        # Squashfs has no checksums of its own; with zstd's, damage is an error and not wrong data.
-        compressors[level] = zstandard.ZstdCompressor(level=level, write_checksum=True)
+        # Linux takes a block for corrupt when a trailing checksum crosses a page of the disk.
+        compressors[level] = zstandard.ZstdCompressor(level=level, write_checksum=CHECKSUMS)
     packed = compressors[level].compress(data)
     return (packed, False) if len(packed) < len(data) else (data, True)
 
