@@ -36,7 +36,9 @@ def wheel_metadata(wheel: Path) -> email.message.Message:
         return email.message_from_bytes(archive.read(f"{dist_info(archive)}/METADATA"))
 
 
-def read_facts(project: Path) -> Facts:
+def read_facts(source: Path, subdirectory: str = "") -> Facts:
+    """The toolchain is judged from the whole source, since a project often compiles its parent's files."""
+    project = source / subdirectory
     if not any((project / name).is_file() for name in ("pyproject.toml", "setup.py")):
         raise InputError("it has no pyproject.toml and no setup.py")
     pyproject = read_toml(project / "pyproject.toml") if (project / "pyproject.toml").is_file() else {}
@@ -44,7 +46,7 @@ def read_facts(project: Path) -> Facts:
         (project / "setup.py").read_text("utf-8-sig", "replace") if (project / "setup.py").is_file() else ""
     )
     claims = list(_claims(project, pyproject, setup))
-    suffixes = {Path(name).suffix for _, _, names in os.walk(project) for name in names}
+    suffixes = {Path(name).suffix for _, _, names in os.walk(source) for name in names}
     toolchain: Toolchain = "c" if suffixes & {".c", ".cc", ".cpp", ".pyx"} else "none"
     if suffixes & {".cu", ".cuh"} or _CUDA_WORDS.search(setup):
         toolchain = "cuda"

@@ -23,7 +23,7 @@ from envkit.lock.model import File, Git, Source
 
 log = logging.getLogger(__name__)
 
-_FACTS_VERSION = 1
+_FACTS_VERSION = 2
 
 
 def lock_git(
@@ -114,7 +114,7 @@ def source_facts(name: str, archive: Path, identity: str, subdirectory: str, dow
         with downloader.cache.scratch("metadata") as scratch:
             try:
                 unpack_source(archive, scratch / "source")
-                staged.write_text(json.dumps(asdict(read_facts(scratch / "source" / subdirectory))))
+                staged.write_text(json.dumps(asdict(read_facts(scratch / "source", subdirectory))))
             except (ArchiveError, InputError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
                 reason = str(error).replace(f"{scratch}/source/", "")
                 raise InputError(f"The source of {name} cannot be read: {reason}.") from None
