@@ -106,6 +106,7 @@ def test_signals_reach_the_command_and_its_answer_comes_back(engine, image):
 def test_ctrl_c_in_a_shell_ends_only_the_running_command(engine, image):
     pid, terminal = pty.fork()
     if not pid:
+        os.chdir("/")  # Under the home folder, the prompt would show ~.
         os.execve(sys.executable, [sys.executable, "-m", "envkit", "shell", str(image)], os.environ | engine)
 
     def type_after(prompt, keys):
