@@ -14,7 +14,7 @@ from typing import TypedDict
 from . import layout
 from .resources import jobs_for
 
-VERSION = 1
+VERSION = 2
 """Raise it when the same inputs would compile differently. Cache keys include it."""
 
 _CALL_BACKEND = """\

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import time
+import zlib
 
 from . import layout
 
@@ -53,6 +54,17 @@ def nvcc_arguments(arguments: "list[str]", gpus: "list[str]", host_compiler: str
                 kept.append(next(words, ""))
     targets = gencode_flags(asked, gpus)
     return [*kept, *(targets[:1] if _ONE_TARGET_MODES & {*kept} else targets), "-ccbin", host_compiler]
+
+
+def repeatable_names(arguments: "list[str]") -> "list[str]":
+    """nvcc puts its process id into temporary files' names, and into symbols if a file has only templates."""
+    output = arguments[arguments.index("-o") + 1] if "-o" in arguments[:-1] else ""
+    sources = [os.path.abspath(word) for word in arguments if word.endswith((".cu", *_CXX_SUFFIXES))]
+    seed = zlib.crc32(os.fsencode(" ".join([*sources, output])))
+    if os.path.exists(layout.UNIT_HEADER):
+        return ["--objdir-as-tempdir", "-include", layout.UNIT_HEADER, f"-DENVKIT_UNIT=envkit_unit_{seed}"]
+    seeded = any("frandom-seed" in word for word in arguments)
+    return ["--objdir-as-tempdir", *[f"--frandom-seed={seed}"] * (not seeded)]
 
 
 def _hold_slot() -> int:
@@ -102,8 +114,7 @@ def main(program: str, arguments: "list[str]") -> None:
             gpus = os.environ["ENVKIT_GPUS"].split()
             arguments = nvcc_arguments(arguments, gpus, os.environ["ENVKIT_HOST_COMPILER"])
         if compiling:
-            # Otherwise the names of temporary files, which hold the process id, end up in the object.
-            arguments.append("--objdir-as-tempdir")
+            arguments += repeatable_names(arguments)
     elif any(not word.startswith("-") for word in arguments):
         arguments += ["-idirafter", f"{layout.CUDA_HOME}/include", f"-L{layout.CUDA_HOME}/lib64"]
     if "-lcuda" in arguments:

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from packaging.version import Version
+
 from envkit import shipped
 from envkit.definition.recipe import Recipe, placeholders
 from envkit.errors import InputError
@@ -19,6 +21,14 @@ _HOST_PYTHON = f"{layout.HOST_PYTHON_PREFIX}/bin/python3"
 _CMAKE_TOOLCHAIN = f"{layout.ENVKIT}/cross.cmake"
 _BASE_NVCC = f"{layout.ENVKIT}/bin/nvcc"
 _SANDBOX_MODULES = ("__init__", "build_wheel", "compilers", "layout", "resources")
+_FIRST_WITH_SEED = Version("12.9")
+_UNIT_HEADER = """\
+// This nvcc has no --frandom-seed. It derives symbols' names from a file's first ordinary function, if any.
+#define ENVKIT_QUOTED(name) #name
+#define ENVKIT_WEAK(name) __asm__(".weak " ENVKIT_QUOTED(name))
+extern "C" __attribute__((visibility("hidden"))) void ENVKIT_UNIT() {}
+ENVKIT_WEAK(ENVKIT_UNIT);
+"""
 _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
 
 
@@ -167,6 +177,8 @@ def _finish(lock: Lock, target: Cpu, host: Cpu, base: Base | None) -> Finish:
     files[f"{site}/envkit.pth"] = "import _envkit_gpu; _envkit_gpu.start()\n"
     for name, program in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
         files[f"/usr/local/bin/{name}"] = parts.launcher(_wrapper(_real(program, target, base)))
+    if Version(lock.stack.cuda) < _FIRST_WITH_SEED:
+        files[layout.UNIT_HEADER] = _UNIT_HEADER
     if host != target:
         finish["emulate"] = target
         links |= {f"/usr/local/bin/{name}": _real(name, target, base) for name in _BINUTILS}
