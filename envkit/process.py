@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 Argv = Sequence[str | Path]
 
-_WATCHDOG = ("/bin/sh", "-c", "read line; kill -s KILL 0")
-"""Its input closes when envkit dies, however that happens. It then kills its process group."""
+_WATCHDOG = ("/bin/sh", "-c", 'read line; "$@"', "watchdog")
+"""Its input closes when envkit dies, however that happens. It then runs its arguments."""
 
 
 class Scope:
@@ -80,14 +80,21 @@ def redact(text: str) -> str:
 
 
 @contextlib.contextmanager
-def _process_group() -> Iterator[int]:
-    """A new process group, which does not outlive envkit."""
+def on_death(argv: Argv) -> Iterator[int]:
+    """Runs `argv` if envkit is killed during the block. Yields the new process group that waits for that."""
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
-        _WATCHDOG, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env={}, process_group=0
+        [*_WATCHDOG, *argv], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
     ) as watchdog:
-        yield watchdog.pid
-        watchdog.kill()
+        try:
+            yield watchdog.pid
+        finally:
+            watchdog.kill()
+
+
+def _kill_group(group: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
 
 
 @contextlib.contextmanager
@@ -102,7 +109,7 @@ def started(argv: Argv, **options: Any) -> Iterator[subprocess.Popen[Any]]:
         raise KeyboardInterrupt
     log.debug("$ %s", redact(shlex.join(words)))
     grouped = options.get("stdin") is not None and not options.get("start_new_session")
-    with _process_group() if grouped else contextlib.nullcontext() as group:
+    with on_death(["kill", "-s", "KILL", "0"]) if grouped else contextlib.nullcontext() as group:
         try:
             child = subprocess.Popen(words, process_group=group, **options)
         except OSError as error:
@@ -110,8 +117,7 @@ def started(argv: Argv, **options: Any) -> Iterator[subprocess.Popen[Any]]:
 
         def kill() -> None:
             if group:
-                with contextlib.suppress(OSError):
-                    os.killpg(group, signal.SIGKILL)
+                _kill_group(group)
             child.kill()
 
         with child, _current.get().on_stop(kill):
@@ -134,6 +140,22 @@ def capture(
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with started(argv, env=env, cwd=cwd, encoding="utf-8", errors="replace", **pipes) as child:
         out, err = child.communicate(stdin, timeout)
+    return subprocess.CompletedProcess(child.args, child.returncode, out, err)
+
+
+def capture_detached(argv: Argv, cwd: Path, env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+    """For a program that might prompt. In `capture` it would wait unseen; with no terminal it fails."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with started(argv, env=env, cwd=cwd, errors="replace", start_new_session=True, **streams) as child:
+        kill = ["kill", "-s", "KILL", "--", f"-{child.pid}"]
+        with on_death(kill), _current.get().on_stop(lambda: _kill_group(child.pid)):
+            try:
+                out, err = child.communicate()
+            except BaseException:
+                _kill_group(child.pid)
+                raise
+    if stopping.is_set():
+        raise KeyboardInterrupt
     return subprocess.CompletedProcess(child.args, child.returncode, out, err)
 
 

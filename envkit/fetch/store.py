@@ -134,8 +134,9 @@ class Downloader:
                     f"{url} is not in the cache, and the network is off.", remedy="Drop --offline."
                 )
             with self.cache.scratch("git") as scratch, progress.step(f"Cloning {url}"):
+                folder, mirrors = scratch / "source", self.addresses.mirrors
                 try:
-                    commits = git.checkout(url, revision, tag, scratch / "source", self.addresses.mirrors)
+                    commits = git.checkout(url, revision, tag, folder, mirrors, process.capture_detached)
                 except git.GitError as error:
                     raise FetchError(
                         f"Cannot fetch {revision} from {url}:\n{error}",
@@ -143,7 +144,7 @@ class Downloader:
                     ) from None
                 staged.mkdir()
                 with tarfile.open(staged / "source.tar", "w") as archive:
-                    archive.add(scratch / "source", "source")
+                    archive.add(folder, "source")
             (staged / "commits").write_text(json.dumps(commits))
             (staged / "sha256").write_text(sha256_file(staged / "source.tar"))
 

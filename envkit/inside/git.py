@@ -3,15 +3,22 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+
+Capture = Callable[[list[str], Path, Mapping[str, str]], "subprocess.CompletedProcess[str]"]
+"""Runs a command in a folder, with that whole environment."""
 
 
 class GitError(Exception):
     pass
 
 
-def git(folder: Path, url: str, mirrors: Mapping[str, str], *arguments: str) -> str:
+def _capture(argv: list[str], cwd: Path, env: Mapping[str, str]) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
+
+
+def git(folder: Path, url: str, mirrors: Mapping[str, str], *arguments: str, capture: Capture) -> str:
     """`mirrors` maps URL prefixes. They may hold credentials, so they go by the environment."""
     settings = [("core.autocrlf", "false"), ("core.hooksPath", os.devnull), ("core.symlinks", "true")]
     settings += [(f"url.{mirror}.insteadOf", prefix) for prefix, mirror in mirrors.items() if "://" in prefix]
@@ -22,17 +29,19 @@ def git(folder: Path, url: str, mirrors: Mapping[str, str], *arguments: str) -> 
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(first + len(settings))}
     for number, (key, value) in enumerate(settings, first):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True, text=True)
+    done = capture(["git", *arguments], folder, env)
     if done.returncode:
         raise GitError(done.stderr.strip())
     return done.stdout
 
 
-def checkout(url: str, revision: str, tag: str, folder: Path, mirrors: Mapping[str, str]) -> dict[str, str]:
+def checkout(
+    url: str, revision: str, tag: str, folder: Path, mirrors: Mapping[str, str], capture: Capture = _capture
+) -> dict[str, str]:
     """Returns the commit of each submodule by its path, and of the repository itself under ''."""
 
     def run(*arguments: str) -> str:
-        return git(folder, url, mirrors, *arguments)
+        return git(folder, url, mirrors, *arguments, capture=capture)
 
     folder.mkdir(parents=True)
     run("init", "--quiet", "--template=")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from envkit import process
 from envkit.definition import model
 from envkit.definition.recipe import Recipe, fill
 from envkit.errors import FetchError, InputError
@@ -71,8 +72,9 @@ def lock_git(
 
 
 def _pin_commit(url: str, requested: str, downloader: Downloader) -> Git:
+    folder, mirrors = downloader.cache.folder("git"), downloader.addresses.mirrors
     try:
-        listing = git.git(downloader.cache.folder("git"), url, downloader.addresses.mirrors, "ls-remote", url)
+        listing = git.git(folder, url, mirrors, "ls-remote", url, capture=process.capture_detached)
     except git.GitError as error:
         raise FetchError(
             f"Cannot reach {url}:\n{error}", remedy="Check the URL, or name a mirror in envkit's config."

@@ -14,6 +14,7 @@ import docker
 from docker.errors import DockerException, ImageNotFound
 from docker.types import LogConfig, Mount, Ulimit
 
+from envkit import process
 from envkit.cache import Cache
 from envkit.errors import BuildError
 from envkit.run.driver import device_files
@@ -73,15 +74,11 @@ class Docker:
                 with contextlib.suppress(DockerException):
                     container.kill(number)
 
-            argv = [
-                self.program,
-                "start",
-                "--attach",
-                *["--interactive"] * (output is None),
-                str(container.id),
-            ]
             # The library knows no contexts, so the client is held to the same daemon.
-            return run_client(argv, os.environ | {"DOCKER_CONTEXT": "default"}, output, send)
+            program = ["/usr/bin/env", "DOCKER_CONTEXT=default", self.program]
+            argv = [*program, "start", "--attach", *["--interactive"] * (output is None), str(container.id)]
+            with process.on_death([*program, "rm", "--force", str(container.id)]):
+                return run_client(argv, None, output, send)
 
     def _import_skeleton(self, client: docker.DockerClient, sandbox: Sandbox) -> tuple[str, list[Bind]]:
         def readable(entry: tarfile.TarInfo) -> tarfile.TarInfo:

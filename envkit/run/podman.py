@@ -61,14 +61,12 @@ class Podman:
             )
             argv += [f"--env={pair}" for pair in pairs if not pair.isprintable()]
             argv += ["--env-file", str(scratch / "env"), "--rootfs", str(scratch / "root")]
-            status = None
+            # A container outlives a client that was killed.
+            status, remove = None, [self.program, "rm", "--force", "--ignore", "--time=0", container]
             try:
-                status = run_client([*argv, *exact_command(sandbox)], None, output, send)
+                with process.on_death(remove):
+                    status = run_client([*argv, *exact_command(sandbox)], None, output, send)
             finally:
                 if status is None or status > 128:
-                    self._remove(container)
+                    process.clean_up(remove)
             return status
-
-    def _remove(self, container: str) -> None:
-        """A container outlives a client that was killed."""
-        process.clean_up([self.program, "rm", "--force", "--ignore", "--time=0", container])

@@ -8,8 +8,9 @@ from envkit.errors import FetchError
 from envkit.fetch import http
 from envkit.fetch.addresses import Addresses
 from envkit.fetch.store import Downloader
-from envkit.lock.model import File
-from tests.faults.harness import mirror, start, strike, wait_until
+from envkit.lock.file import read_lock, write_lock
+from envkit.lock.model import File, Git
+from tests.faults.harness import mirror, start, strays, strike, wait_until
 from tests.support.tiny import flip, plan_of
 
 DATA = random.Random(1).randbytes(100_000)
@@ -99,3 +100,18 @@ def test_a_stalled_download_can_be_interrupted_and_the_next_run_resumes_it(first
         child.communicate(timeout=120)
         user.envkit("build", user.lock, "--fetch-only")
     assert server.starts[-1] > 0 and (user.root / "blobs" / file.sha256).read_bytes() == data
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_stalled_git_fetch_ends_with_envkit(first, number):
+    user = first.clone(only=("blobs",))
+    with mirror(lambda asked: asked.stall()) as server, strays() as living:
+        lock = read_lock(user.lock)
+        origin = {"archive": None, "git": Git(url=f"{server.url}/tiny", commit="1" * 40)}
+        sources = (lock.sources[0].model_copy(update=origin),)
+        write_lock(lock.model_copy(update={"sources": sources}), user.folder / "git.lock")
+        child = start(user, "build", user.folder / "git.lock", "--fetch-only")
+        assert wait_until(lambda: server.starts, child), child.communicate()
+        strike(child, number)
+        child.communicate(timeout=120)
+    assert not living

@@ -1,5 +1,9 @@
+import contextlib
 import os
 import shutil
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -48,6 +52,42 @@ def test_a_compile_sees_no_network_no_host_variables_and_cannot_change_its_root(
         "opt/given",
         "opt/given/file",
     ]
+
+
+SLEEPER = """
+import sys
+from pathlib import Path
+from envkit.cache import Cache
+from envkit.config import Config
+from envkit.run.sandbox import Sandbox
+from envkit.run.select import select_runner
+from tests.run.test_runners import SYSTEM, no_download
+folder, name, seconds = Path(sys.argv[1]), *sys.argv[2:]
+runner = select_runner(Cache(Config(cache_dir=folder / "cache")), no_download, name=name)
+runner.run(Sandbox(folder / "root", ("/bin/sleep", seconds), {}, SYSTEM), (folder / "log").open("wb"))
+"""
+
+
+def test_a_sandbox_ends_when_envkit_is_killed(engine, tmp_path):
+    def comes_to(running):
+        for _ in range(600):
+            commands = []
+            for path in Path("/proc").glob("[0-9]*/cmdline"):
+                with contextlib.suppress(OSError):
+                    commands.append(path.read_bytes())
+            if (f"/bin/sleep\0{seconds}\0".encode() in commands) == running:
+                return True
+            time.sleep(0.1)
+        return False
+
+    require("bwrap")
+    (tmp_path / "root").mkdir()
+    seconds = f"120.{os.getpid()}"
+    command = [sys.executable, "-c", SLEEPER, tmp_path, engine["ENVKIT_RUNNER"], seconds]
+    with subprocess.Popen(command, env=os.environ | engine, cwd=Path(__file__).parents[2]) as child:
+        started = comes_to(True)
+        child.kill()
+    assert started and comes_to(False)
 
 
 def test_the_hosts_bubblewrap_serves_where_the_locked_one_cannot_start(cache):

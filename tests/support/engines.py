@@ -77,8 +77,12 @@ def dockerd():
             return asked.returncode == 0
 
         path = {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
-        with daemon(argv, folder / "log", ready, os.environ | path):
-            yield env
+        try:
+            with daemon(argv, folder / "log", ready, os.environ | path):
+                yield env
+        finally:
+            # The daemon leaves the host's network namespace mounted.
+            subprocess.run(["umount", folder / "run/netns/default"], capture_output=True)
 
 
 @contextlib.contextmanager
