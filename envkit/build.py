@@ -206,9 +206,9 @@ class _Builder:
         space.require_space([*needs, *((at.parent, size * space.PACKED) for at in copied)], cache_dir)
 
     def _compress(self, trees: Sequence[Tree], formats: Sequence[Format]) -> None:
+        unfinished = {part.layer for part in self.plan.image if not part.package}
         for kind in formats:
-            for tree in trees:
-                prepare(tree, kind, self.cache)
+            prepare(trees, kind, self.cache, unfinished)
 
     def _warn_of_missing(self, wheels: Wheels) -> None:
         installed = self.lock.python_versions(self.plan.target)

@@ -124,16 +124,25 @@ def layer_of(trees: Sequence[Tree], cache: Cache, step: progress.Step | None = N
     return folder / "blob", Layer(*json.loads((folder / "layer.json").read_bytes())[1:])
 
 
-def write_layout(image: Assembled, folder: Path, cache: Cache) -> str:
-    """Creates `folder` and returns the digest of its manifest."""
-    info = image.info
-    runs = [list(run) for _, run in itertools.groupby(image.trees, key=lambda tree: tree.layer)]
+def runs_of(trees: Sequence[Tree]) -> list[list[Tree]]:
+    """The trees of each layer."""
+    return [list(run) for _, run in itertools.groupby(trees, key=lambda tree: tree.layer)]
+
+
+def compress_layers(runs: Sequence[Sequence[Tree]], cache: Cache) -> None:
+    """Makes the layers that the cache lacks."""
     new = [run for run in runs if not (cache.root / KIND / _layer_key(run)).exists()]
     total = sum(entry.size for run in new for tree in run for entry in tree_entries(tree))
     with progress.step("Compressing layers", total) as step:
-        layers = parallel.each(lambda run: layer_of(run, cache, step), runs, MAX_STREAMS)
+        parallel.each(lambda run: layer_of(run, cache, step), new, MAX_STREAMS)
         step.summary = f"Compressed {len(new)} of {len(runs)} layers" if new else ""
 
+
+def write_layout(image: Assembled, folder: Path, cache: Cache) -> str:
+    """Creates `folder` and returns the digest of its manifest."""
+    info, runs = image.info, runs_of(image.trees)
+    compress_layers(runs, cache)
+    layers = parallel.each(lambda run: layer_of(run, cache), runs, MAX_STREAMS)
     layout = Layout(folder)
     (folder / "blobs/sha256").mkdir(parents=True)
     blobs = [Descriptor(media_type=manifests.LAYER, digest=it.digest, size=it.size) for _, it in layers]

@@ -3,7 +3,7 @@
 import itertools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +16,7 @@ from envkit.image.apptainer import Launch
 from envkit.image.info import Assembled
 from envkit.image.layout import is_layout
 from envkit.image.squashfs import blocks, pieces
-from envkit.image.squashfs.write import squashfs_of
+from envkit.image.squashfs.write import compress_trees, squashfs_of
 from envkit.image.streams import counted, write_hashed
 from envkit.image.tree import Tree
 from envkit.platforms import Cpu
@@ -29,15 +29,12 @@ REVISION = 1
 """Raised whenever the same trees come to be packed into other bytes."""
 
 
-def prepare(tree: Tree, format: Format, cache: Cache) -> None:
-    """Compresses one tree ahead of `pack`. OCI compresses whole layers, so it needs `prepare_layer`."""
-    if format != "oci":
-        pieces.piece_of(tree, cache)
-
-
-def prepare_layer(trees: Sequence[Tree], cache: Cache) -> None:
-    """Compresses all the trees of one OCI layer ahead of `pack`."""
-    oci.layer_of(trees, cache)
+def prepare(trees: Sequence[Tree], format: Format, cache: Cache, unfinished: Collection[str] = ()) -> None:
+    """Compresses trees ahead of `pack`. OCI compresses whole layers, so it leaves the `unfinished` ones."""
+    if format == "oci":
+        oci.compress_layers([run for run in oci.runs_of(trees) if run[0].layer not in unfinished], cache)
+    else:
+        compress_trees(trees, cache)
 
 
 def check_destination(format: Format, path: Path) -> None:

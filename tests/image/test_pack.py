@@ -13,7 +13,7 @@ from envkit.errors import BuildError, InputError
 from envkit.files import sha256_file
 from envkit.image import oci
 from envkit.image.layout import Layout
-from envkit.image.pack import FORMATS, pack, prepare, prepare_layer
+from envkit.image.pack import FORMATS, pack, prepare
 from envkit.image.squashfs import pieces
 from tests.support.images import listing, make_image, make_tree, noise
 
@@ -63,9 +63,7 @@ def test_a_changed_pin_reads_no_other_tree_and_equals_a_cold_build(format, cache
 @every_format
 def test_prepared_trees_are_not_read_again(format, cache, tmp_path):
     image = sample(cache)
-    prepare(image.trees[0], format, cache)
-    if format == "oci":
-        prepare_layer(image.trees[:1], cache)
+    prepare(image.trees[:1], format, cache)
     (image.trees[0].root / "lib/a.so").unlink()
     assert pack(image, format, tmp_path / "image", cache).startswith("sha256:")
 
