@@ -10,6 +10,7 @@ import sys
 import typer
 
 from envkit.cli import COMMANDS
+from envkit.cli.allocator import limit_retention
 from envkit.cli.terminal import emit, reporting
 from envkit.errors import EnvkitError, InputError
 from envkit.process import redact, stop_all
@@ -37,6 +38,7 @@ def load(name: str) -> typer.Typer:
 
 def dispatch(name: str, arguments: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    limit_retention()
     own_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
     try:
         with reporting():
