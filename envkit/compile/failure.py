@@ -30,8 +30,10 @@ def ran_out_of_memory(log_path: Path) -> bool:
 def first_error(log_path: Path) -> str:
     """A compiler's first error, since the rest follows from it; else Python's; else the last line."""
     for pattern in (_COMPILER_ERROR, _PYTHON_ERROR):
-        if line := next(filter(pattern.search, _lines(log_path)), None):
-            return line[:600]
+        lines = _lines(log_path)
+        if line := next(filter(pattern.search, lines), None):
+            # CMake says where on one line, and what on the next.
+            return (f"{line} {next(lines, '')}".strip() if line.endswith(":") else line)[:600]
     return "".join(collections.deque(_lines(log_path), 1))[:600]
 
 
