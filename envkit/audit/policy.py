@@ -19,6 +19,12 @@ class Diagnosis(Model):
     """The libraries that define such symbols."""
 
 
+class OptionalModule(Model):
+    pattern: re.Pattern[str]
+    causes: tuple[str, ...]
+    reason: str
+
+
 class CudaLibraries(Model):
     libraries: re.Pattern[str]
     follow_major: re.Pattern[str]
@@ -45,7 +51,7 @@ class Policy(Model):
     cuda: CudaLibraries
     symbols: tuple[Diagnosis, ...]
     versions: tuple[Diagnosis, ...]
-    optional: tuple[Diagnosis, ...]
+    optional: tuple[OptionalModule, ...]
     jit: Jit
 
 

@@ -10,7 +10,7 @@ from envkit.audit.finding import Finding
 from envkit.audit.hardware import has_code_for
 from envkit.audit.inventory import Binary
 from envkit.audit.loader import Load, Loader
-from envkit.audit.policy import diagnose, policy
+from envkit.audit.policy import policy
 
 _CPU_WORDS = re.compile(
     r"x86[_-]64|amd64|x64|x86|i[36]86|aarch64|arm64|sbsa|armv?\d?l?|ppc64(le)?|s390x|riscv64"
@@ -63,8 +63,9 @@ class Judge:
         """Why the environment works without `entry`, or nothing if it does not."""
         if entry is self._python:
             return ""
-        if known := diagnose(tuple(o for o in policy().optional if o.cause == fault.cause), entry.in_site):
-            return known.reason
+        for module in policy().optional:
+            if fault.cause in module.causes and module.pattern.fullmatch(entry.in_site):
+                return module.reason
         if (entry.owner or fault.kind == "cpu") and _family(entry) in self._families:
             return "Another build of it beside it works."
         if not entry.in_site:

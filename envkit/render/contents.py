@@ -106,8 +106,8 @@ def _recipes(locked: Locked, steps: Steps) -> Iterator[tuple[str, str]]:
 def host_rules() -> str:
     rules = HostRules(
         leaks=host.LEAKS.pattern,
-        libraries=driver._LIBRARY.pattern,
-        programs=list(driver._PROGRAMS),
+        libraries=driver.LIBRARY.pattern,
+        programs=list(driver.PROGRAMS),
         folders=list(driver.USUAL_FOLDERS),
     )
     return dump_plan(rules)

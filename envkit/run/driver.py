@@ -13,11 +13,11 @@ from envkit.platforms import host_cpu
 USUAL_FOLDERS = ("/usr/local/nvidia/lib64", "/run/opengl-driver/lib", "/usr/lib/wsl/lib")
 
 # Compute only. The graphics libraries need the host's C library, which may be newer than the image's.
-_LIBRARY = re.compile(
+LIBRARY = re.compile(
     r"lib(cuda|cudadebugger|nvcuvid|dxcore|nvidia-(ml|cfg|nvvm\d*|ptxjitcompiler|fatbinaryloader|gpucomp|"
     r"tileiras|allocator|encode|opticalflow|nscq|sandboxutils|pkcs11[\w-]*))\.so(\.\d+)*"
 )
-_PROGRAMS = ("nvidia-smi", "nvidia-debugdump", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server")
+PROGRAMS = ("nvidia-smi", "nvidia-debugdump", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server")
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 # The toolkit's stub is tens of kilobytes and a driver tens of megabytes. WSL's shim is between them.
 _STUB_SIZE = 100_000
@@ -50,11 +50,11 @@ def find_driver(folders: Sequence[Path] | None = None) -> Driver | None:
     # A forward-compatibility folder holds only some of the libraries; the rest are the system's.
     for folder in dict.fromkeys([home, (home / "libcuda.so.1").resolve().parent, *folders]):
         for path in sorted(folder.glob("lib*.so*")):
-            if _LIBRARY.fullmatch(path.name) and path.name not in libraries and _usable(path):
+            if LIBRARY.fullmatch(path.name) and path.name not in libraries and _usable(path):
                 libraries[path.name] = path.resolve()
     libraries["libcuda.so"] = libraries["libcuda.so.1"]
     search = os.pathsep.join([*os.get_exec_path(), str(home.parent / "bin"), str(home)])
-    programs = (shutil.which(name, path=search) for name in _PROGRAMS)
+    programs = (shutil.which(name, path=search) for name in PROGRAMS)
     return Driver(libraries, tuple(Path(program) for program in programs if program))
 
 
@@ -69,7 +69,7 @@ def _cached_folders() -> Iterator[str]:
         "ldconfig", path=os.pathsep.join(["/sbin", "/usr/sbin", *os.get_exec_path()])
     ):
         for path in re.findall(r"=> (/.*)", process.capture([ldconfig, "-p"]).stdout):
-            if _LIBRARY.fullmatch(os.path.basename(path)):
+            if LIBRARY.fullmatch(os.path.basename(path)):
                 yield os.path.dirname(path)
 
 
