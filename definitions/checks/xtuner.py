@@ -1,5 +1,7 @@
 """Checks of XTuner V1 as a whole."""
 
+from envkit_helpers import compare
+
 # With no tokenizer named, XTuner encodes bytes, so nothing is downloaded.
 CONFIG = """
 from xtuner.v1.config import AdamWConfig, LRConfig
@@ -67,24 +69,9 @@ def gpu_token_routing():
         by_expert, rows = cuda_token_permute(x, chosen.int())
         return cuda_token_unpermute(by_expert * gains, rows, probabilities)
 
-    return _compare(
+    return compare(
         routed,
         lambda x, probabilities: x * (probabilities * (chosen + 1)).sum(1, keepdim=True),
         [tokens, weights],
         tolerance=1e-4,
     )
-
-
-def _compare(kernel, reference, inputs, tolerance):
-    """Output and gradients, against the reference computed in float32."""
-    import torch
-
-    ours = [tensor.detach().requires_grad_() for tensor in inputs]
-    exact = [tensor.detach().float().requires_grad_() for tensor in inputs]
-    output, expected = kernel(*ours), reference(*exact)
-    upstream = torch.randn_like(output)
-    found = [output, *torch.autograd.grad(output, ours, upstream)]
-    wanted = [expected, *torch.autograd.grad(expected, exact, upstream.float())]
-    errors = [((a.float() - b).norm() / b.norm()).item() for a, b in zip(found, wanted, strict=True)]
-    assert all(error < tolerance for error in errors), f"relative errors of output and gradients: {errors}"
-    return f"forward and backward, relative error {max(errors):.1e}"

@@ -65,7 +65,26 @@ def import_module(module: str) -> None:
     importlib.import_module(module)
 
 
+def compare(
+    kernel: Callable[..., Any], reference: Callable[..., Any], inputs: Sequence[Any], tolerance: float
+) -> str:
+    """For check files: output and gradients, against the reference computed in float32."""
+    torch = importlib.import_module("torch")
+    ours = [tensor.detach().requires_grad_() for tensor in inputs]
+    exact = [tensor.detach().float().requires_grad_() for tensor in inputs]
+    output, expected = kernel(*ours), reference(*exact)
+    upstream = torch.randn_like(output)
+    found = [output, *torch.autograd.grad(output, ours, upstream)]
+    wanted = [expected, *torch.autograd.grad(expected, exact, upstream.float())]
+    errors = [((a.float() - b).norm() / b.norm()).item() for a, b in zip(found, wanted, strict=True)]
+    if not all(error < tolerance for error in errors):
+        raise AssertionError(f"relative errors of output and gradients: {errors}")
+    return f"forward and backward, relative error {max(errors):.1e}"
+
+
 def call_function(path: Path, function: str) -> object:
+    helpers = sys.modules["envkit_helpers"] = types.ModuleType("envkit_helpers")
+    vars(helpers).update(compare=compare)
     module = sys.modules["envkit_check"] = types.ModuleType("envkit_check")
     module.__file__ = str(path)
     # optimize=0 keeps the asserts under PYTHONOPTIMIZE.

@@ -49,6 +49,14 @@ def distribution(name, *files):
     return {f"{name}-1.dist-info/METADATA": f"Name: {name}\n", f"{name}-1.dist-info/RECORD": record}
 
 
+def test_a_check_file_can_import_the_helper_that_compares_with_torch(check):
+    source = """
+        from envkit_helpers import compare
+        def cpu_compares(): compare(abs, abs, [], 0.1)
+    """
+    assert "No module named 'torch'" in check(source, "--no-gpu", status=1)["pkg: cpu_compares"].detail
+
+
 def test_each_way_of_going_wrong_is_one_failure_and_the_rest_still_run(check):
     source = """
         import os, sys, time

@@ -1,9 +1,12 @@
+from envkit_helpers import compare
+
+
 def gpu_fused_layer_norm():
     import torch
     from apex.normalization.fused_layer_norm import fused_layer_norm_affine
 
     torch.manual_seed(0)
-    return _compare(
+    return compare(
         lambda x, weight, bias: fused_layer_norm_affine(x, weight, bias, (128,), 1e-5),
         lambda x, weight, bias: torch.nn.functional.layer_norm(x, (128,), weight, bias, 1e-5),
         [torch.randn(shape, device="cuda") for shape in [(64, 128), (128,), (128,)]],
@@ -27,18 +30,3 @@ def gpu_fused_adam():
             optimizer.step()
         ends.append(weight)
     torch.testing.assert_close(*ends, rtol=1e-4, atol=1e-5)
-
-
-def _compare(kernel, reference, inputs, tolerance):
-    """Output and gradients, against the reference computed in float32."""
-    import torch
-
-    ours = [tensor.detach().requires_grad_() for tensor in inputs]
-    exact = [tensor.detach().float().requires_grad_() for tensor in inputs]
-    output, expected = kernel(*ours), reference(*exact)
-    upstream = torch.randn_like(output)
-    found = [output, *torch.autograd.grad(output, ours, upstream)]
-    wanted = [expected, *torch.autograd.grad(expected, exact, upstream.float())]
-    errors = [((a.float() - b).norm() / b.norm()).item() for a, b in zip(found, wanted, strict=True)]
-    assert all(error < tolerance for error in errors), f"relative errors of output and gradients: {errors}"
-    return f"forward and backward, relative error {max(errors):.1e}"

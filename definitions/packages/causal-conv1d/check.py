@@ -1,3 +1,6 @@
+from envkit_helpers import compare
+
+
 def gpu_convolution():
     return _convolution(channels_last=False)
 
@@ -26,24 +29,9 @@ def _convolution(channels_last):
     x = torch.randn(2, 64, 128, device="cuda", dtype=torch.bfloat16)
     if channels_last:
         x = x.mT.contiguous().mT
-    return _compare(
+    return compare(
         lambda *inputs: causal_conv1d_fn(*inputs, activation="silu"),
         lambda *inputs: causal_conv1d_ref(*inputs, activation="silu"),
         [x, torch.randn(64, 4, device="cuda"), torch.randn(64, device="cuda")],
         tolerance=1e-2,
     )
-
-
-def _compare(kernel, reference, inputs, tolerance):
-    """Output and gradients, against the reference computed in float32."""
-    import torch
-
-    ours = [tensor.detach().requires_grad_() for tensor in inputs]
-    exact = [tensor.detach().float().requires_grad_() for tensor in inputs]
-    output, expected = kernel(*ours), reference(*exact)
-    upstream = torch.randn_like(output)
-    found = [output, *torch.autograd.grad(output, ours, upstream)]
-    wanted = [expected, *torch.autograd.grad(expected, exact, upstream.float())]
-    errors = [((a.float() - b).norm() / b.norm()).item() for a, b in zip(found, wanted, strict=True)]
-    assert all(error < tolerance for error in errors), f"relative errors of output and gradients: {errors}"
-    return f"forward and backward, relative error {max(errors):.1e}"

@@ -1,3 +1,6 @@
+from envkit_helpers import compare
+
+
 def gpu_gated_linear_attention():
     import torch
     import triton
@@ -15,24 +18,9 @@ def gpu_gated_linear_attention():
     assert device_platform == "cuda", f"fla runs on '{device_platform}', not on the GPU"
     torch.manual_seed(0)
     q, k, v, gate = (torch.randn(1, 128, 2, 64, device="cuda", dtype=torch.bfloat16) for _ in range(4))
-    return _compare(
+    return compare(
         lambda *inputs: chunk_gla(*inputs)[0],
         lambda *inputs: naive_recurrent_gla(*inputs)[0],
         [q, k, v, torch.nn.functional.logsigmoid(gate.float()) / 4],
         tolerance=3e-2,
     )
-
-
-def _compare(kernel, reference, inputs, tolerance):
-    """Output and gradients, against the reference computed in float32."""
-    import torch
-
-    ours = [tensor.detach().requires_grad_() for tensor in inputs]
-    exact = [tensor.detach().float().requires_grad_() for tensor in inputs]
-    output, expected = kernel(*ours), reference(*exact)
-    upstream = torch.randn_like(output)
-    found = [output, *torch.autograd.grad(output, ours, upstream)]
-    wanted = [expected, *torch.autograd.grad(expected, exact, upstream.float())]
-    errors = [((a.float() - b).norm() / b.norm()).item() for a, b in zip(found, wanted, strict=True)]
-    assert all(error < tolerance for error in errors), f"relative errors of output and gradients: {errors}"
-    return f"forward and backward, relative error {max(errors):.1e}"

@@ -1,3 +1,6 @@
+from envkit_helpers import compare
+
+
 def gpu_selective_scan():
     """The compiled extension, which Mamba-1 uses."""
     import torch
@@ -10,7 +13,7 @@ def gpu_selective_scan():
     b, c = (torch.randn(batch, state, length, device="cuda") for _ in range(2))
     skip = torch.randn(width, device="cuda")
     inputs = [u, torch.rand_like(u), a, b, c, skip, torch.randn_like(u)]
-    return _compare(selective_scan_fn, selective_scan_ref, inputs, tolerance=1e-3)
+    return compare(selective_scan_fn, selective_scan_ref, inputs, tolerance=1e-3)
 
 
 def gpu_chunk_scan():
@@ -38,24 +41,9 @@ def gpu_chunk_scan():
     step = 0.1 * torch.rand(batch, length, heads, device="cuda")
     a = -1 - torch.rand(heads, device="cuda")
     b, c = (torch.randn(batch, length, 1, state, device="cuda", dtype=torch.bfloat16) for _ in range(2))
-    return _compare(
+    return compare(
         lambda *inputs: mamba_chunk_scan_combined(*inputs, chunk_size=64),
         recurrence,
         [x, step, a, b, c],
         tolerance=5e-2,
     )
-
-
-def _compare(kernel, reference, inputs, tolerance):
-    """Output and gradients, against the reference computed in float32."""
-    import torch
-
-    ours = [tensor.detach().requires_grad_() for tensor in inputs]
-    exact = [tensor.detach().float().requires_grad_() for tensor in inputs]
-    output, expected = kernel(*ours), reference(*exact)
-    upstream = torch.randn_like(output)
-    found = [output, *torch.autograd.grad(output, ours, upstream)]
-    wanted = [expected, *torch.autograd.grad(expected, exact, upstream.float())]
-    errors = [((a.float() - b).norm() / b.norm()).item() for a, b in zip(found, wanted, strict=True)]
-    assert all(error < tolerance for error in errors), f"relative errors of output and gradients: {errors}"
-    return f"forward and backward, relative error {max(errors):.1e}"

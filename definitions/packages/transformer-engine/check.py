@@ -1,3 +1,6 @@
+from envkit_helpers import compare
+
+
 def cpu_nvrtc_finds_its_headers():
     """NVRTC needs no GPU, so this compiles against the headers that TransformerEngine's kernels include."""
     import ctypes
@@ -67,7 +70,7 @@ def gpu_cudnn_attention():
     torch.manual_seed(0)
     inputs = [torch.randn(2, 128, 4, 64, device="cuda", dtype=torch.bfloat16) for _ in range(3)]
     attention = te.DotProductAttention(4, 64, qkv_format="bshd", attn_mask_type="causal")
-    return _compare(attention, reference, inputs, tolerance=2e-2)
+    return compare(attention, reference, inputs, tolerance=2e-2)
 
 
 def _linear(fp8, tolerance):
@@ -88,19 +91,4 @@ def _linear(fp8, tolerance):
     errors = [((a.float() - b).norm() / b.norm()).item() for a, b in zip(found, wanted, strict=True)]
     assert all(error < tolerance for error in errors), f"relative errors of output and gradients: {errors}"
     assert not fp8 or errors[0] > 1e-2, "the output is too exact to have been computed in FP8"
-    return f"forward and backward, relative error {max(errors):.1e}"
-
-
-def _compare(kernel, reference, inputs, tolerance):
-    """Output and gradients, against the reference computed in float32."""
-    import torch
-
-    ours = [tensor.detach().requires_grad_() for tensor in inputs]
-    exact = [tensor.detach().float().requires_grad_() for tensor in inputs]
-    output, expected = kernel(*ours), reference(*exact)
-    upstream = torch.randn_like(output)
-    found = [output, *torch.autograd.grad(output, ours, upstream)]
-    wanted = [expected, *torch.autograd.grad(expected, exact, upstream.float())]
-    errors = [((a.float() - b).norm() / b.norm()).item() for a, b in zip(found, wanted, strict=True)]
-    assert all(error < tolerance for error in errors), f"relative errors of output and gradients: {errors}"
     return f"forward and backward, relative error {max(errors):.1e}"
