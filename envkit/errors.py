@@ -2,7 +2,7 @@
 
 
 class EnvkitError(Exception):
-    """Says what happened; `remedy` says what to do next; `cause` is a name from the catalogue."""
+    """Says what happened; `remedy` says what to do next; `cause` is a name from the docs."""
 
     exit_status = 1
     default_cause = "failed"

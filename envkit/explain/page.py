@@ -10,8 +10,9 @@ _HEAD = """\
 
 <!-- Made from envkit/data/causes.toml: python -m envkit.explain.page > docs/troubleshooting.md -->
 
-Every refusal, finding and explanation names one of these causes. To find the cause in a log, run
+Every refusal of a stack, finding and explanation names one of these causes. To find the cause in a log, run
 `envkit explain LOG`; see [Diagnosing](diagnosing.md).
+[Commands](configuration.md#commands) lists envkit's own errors.
 
 ## Where each cause is stopped
 
