@@ -1,0 +1,68 @@
+"""envkit's side, through its command line."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.meter import Ran, Usage, metering, run
+
+PROGRAM = Path(sys.executable).with_name("envkit")
+
+
+@dataclass
+class Build:
+    usage: Usage
+    sif: Path
+    digest: str
+    compiled: list[str]
+
+
+def _logged_seconds(start: str, log: str) -> float:
+    times = re.findall(rf"^{start}.* in (?:(\d+) min )?([\d.]+) s$", log, re.MULTILINE)
+    return sum(int(minutes or 0) * 60 + float(seconds) for minutes, seconds in times)
+
+
+class Envkit:
+    def __init__(self, folder: Path, downloads: Path) -> None:
+        """The cache `downloads` locks and fetches. Builds get a new cache, with only its downloaded files."""
+        self.folder, self._downloads, self.cache = folder, downloads, folder / "cache"
+
+    def run(self, *arguments: object, cache: Path | None = None) -> Ran:
+        return run(PROGRAM, *arguments, env={"ENVKIT_CACHE_DIR": str(cache or self.cache)})
+
+    def lock(self, stack: Path) -> Ran:
+        return self.run("lock", stack, cache=self._downloads)
+
+    def fetch(self, stack: Path | str, cpu: str) -> None:
+        self.run("build", stack, "--platform", cpu, "--fetch-only", cache=self._downloads)
+        (blobs := self.cache / "v1/blobs").mkdir(parents=True, exist_ok=True)
+        for blob in self._downloads.glob("v1/blobs/[!.]*"):
+            if not (blobs / blob.name).exists():
+                os.link(blob, blobs / blob.name)
+
+    def forget(self, *kinds: str) -> None:
+        for kind in kinds:
+            shutil.rmtree(self.cache / "v1" / kind)
+
+    def build(self, stack: Path | str, cpu: str, *, relock: bool = False) -> Build:
+        with metering(self.folder) as usage:
+            locking = self.lock(Path(stack)).seconds if relock else 0
+            ran = self.run("build", stack, "--platform", cpu, "--format=sif", "--json", "--out", self.folder)
+        print(ran.errors, file=sys.stderr)
+        result = json.loads(ran.output)
+        sif = Path(result["images"][0]["path"])
+        compiling = _logged_seconds("Compiled", ran.errors)
+        packing = _logged_seconds("(?:Compressed|Wrote)", ran.errors.rpartition("Assembled")[2])
+        rest = usage.wall - locking - compiling - packing
+        usage.phases = {"lock": locking, "compile": compiling, "assembly": rest, "packing": packing}
+        usage.size, usage.own_memory = sif.stat().st_size, ran.peak
+        return Build(usage, sif, result["images"][0]["digest"], result["compiled"])
+
+    def objects(self) -> dict[Path, int]:
+        """What ccache has stored. It writes a result for each file that it has to compile."""
+        files = (path for path in self.cache.glob("v1/ccache/**/*R") if path.is_file())
+        return {path: path.stat().st_ino for path in files}
