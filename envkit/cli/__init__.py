@@ -43,10 +43,15 @@ def usage() -> str:
 
 
 def main() -> None:
-    # The first word is matched by hand, so that --help imports nothing.
+    # The first word is matched by hand, so that --help and a plain `list` import next to nothing.
     name, *arguments = sys.argv[1:] or ["--help"]
     if name in ("-h", "--help", "--version"):
         print(f"envkit {__version__}" if name == "--version" else usage())
+        return
+    if name == "list" and not arguments:
+        from envkit.cli.listing import print_stacks
+
+        print_stacks()
         return
     from envkit.cli.dispatch import dispatch
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from envkit.cli.terminal import JsonFlag, PlatformOption, emit, print_table
+from envkit.cli.table import print_table
+from envkit.cli.terminal import JsonFlag, PlatformOption, emit
 
 
 def command(

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from envkit.cache import Cache
-from envkit.cli.terminal import JsonFlag, emit, print_table
+from envkit.cli.table import print_table
+from envkit.cli.terminal import JsonFlag, emit
 from envkit.config import load_config
 from envkit.files import human_size
 

@@ -10,7 +10,8 @@ import typer
 
 from envkit.cli.job import GpusOption, NodesOption, SiteOption
 from envkit.cli.run import BindOption, EditableOption, EnvOption, RunnerOption, run_options
-from envkit.cli.terminal import ImageArgument, JsonFlag, PlatformOption, emit, print_table
+from envkit.cli.table import print_table
+from envkit.cli.terminal import ImageArgument, JsonFlag, PlatformOption, emit
 from envkit.errors import InputError
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from envkit.cli.terminal import JsonFlag, emit, print_table
+from envkit.cli.table import print_table
+from envkit.cli.terminal import JsonFlag, emit
 from envkit.errors import InputError
 from envkit.files import human_size
 

@@ -4,6 +4,7 @@ import functools
 import logging
 import netrc
 import os
+import re
 import ssl
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -39,6 +40,13 @@ class _Netrc(httpx.Auth):
             raise InputError(f"{path}: line {error.lineno} is not valid netrc.") from None
 
 
+def _timeout() -> float:
+    text = os.environ.get("ENVKIT_HTTP_TIMEOUT", "").strip() or "120"
+    if not re.fullmatch(r"\d{1,6}(\.\d+)?", text) or not float(text):
+        raise InputError(f"ENVKIT_HTTP_TIMEOUT is '{text}', not a number of seconds above zero.")
+    return float(text)
+
+
 @functools.cache
 def client() -> httpx.Client:
     trust = ssl.create_default_context()
@@ -49,7 +57,7 @@ def client() -> httpx.Client:
         verify=trust,
         auth=_Netrc(),
         follow_redirects=True,
-        timeout=httpx.Timeout(float(os.environ.get("ENVKIT_HTTP_TIMEOUT", 120)), pool=None),
+        timeout=httpx.Timeout(_timeout(), pool=None),
         headers={"User-Agent": f"envkit/{__version__}"},
     )
 

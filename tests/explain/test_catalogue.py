@@ -16,7 +16,8 @@ def test_the_troubleshooting_page_is_current():
 def test_every_cause_that_the_source_names_is_documented():
     sources = "".join(path.read_text() for path in ROOT.glob("envkit/**/*.py"))
     own = re.findall(r"`([a-z-]+)`", (ROOT / "docs/configuration.md").read_text())
-    assert set(re.findall(r'cause ?= ?"([a-z0-9-]+)"', sources)) - catalogue().keys() - set(own) == set()
+    named = re.findall(r'cause ?= ?"([a-z0-9-]+)"(?: if .* else "([a-z0-9-]+)")?', sources)
+    assert {name for pair in named for name in pair if name} - catalogue().keys() - set(own) == set()
 
 
 def test_every_cause_seen_in_the_field_has_a_convincing_sign_and_no_sign_names_another():

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from envkit.errors import FetchError
+from envkit.errors import FetchError, InputError
 from envkit.fetch import http
 from envkit.fetch.addresses import Addresses
 from envkit.fetch.store import Downloader
@@ -115,3 +115,10 @@ def test_a_stalled_git_fetch_ends_with_envkit(first, number):
         strike(child, number)
         child.communicate(timeout=120)
     assert not living
+
+
+@pytest.mark.parametrize("text", ["2m", "0", "-1", "nan"])
+def test_a_bad_timeout_is_named(text, monkeypatch):
+    monkeypatch.setenv("ENVKIT_HTTP_TIMEOUT", text)
+    with pytest.raises(InputError, match="ENVKIT_HTTP_TIMEOUT"):
+        http.client.__wrapped__()
