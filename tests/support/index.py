@@ -87,7 +87,10 @@ def running_index(login=""):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 128  # uv opens many connections at once, and a dropped one costs a second.
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         index.url = f"http://127.0.0.1:{server.server_port}/simple"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
