@@ -7,18 +7,21 @@ from pathlib import Path
 
 import pytest
 
+from envkit import shipped
 from envkit.cache import Cache
 from envkit.config import Config
 from envkit.engines.containers import find_docker
 from envkit.files import remove
 from envkit.image.open import open_image, read_image_info
-from envkit.platforms import NAMES, host_cpu
+from envkit.platforms import CPUS, NAMES, host_cpu
 from envkit.project import Locked
 from envkit.render import render
 from tests.support import engines, envkit, envkit_json, require
+from tests.support.git import commit, git_daemon
 from tests.support.images import listing
 from tests.support.registry import running_registry
 from tests.support.rendered import AWKWARD, DESCRIPTION, changed_lock, nix, run, with_store_in_place
+from tests.support.stacks import define
 
 SET_UP = {"docker": engines.dockerd, "podman": engines.podman, "apptainer": engines.apptainer, "nix": nix}
 SLOW = {"podman", "apptainer"}
@@ -123,6 +126,20 @@ def test_text_reads_back_under_the_engine_itself(built, tmp_path, warm_cache):
         tag = f"envkit/hello-x-y:{host_cpu()}"
         printed = run([built.engine, "run", "--rm", "--network=none", tag, *PRINT_ENVIRONMENT])
     assert AWKWARD.items() <= json.loads(printed).items()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("built", ["docker"], indirect=True)
+def test_a_cross_build_of_a_git_source_has_the_built_in_builders_files(built, tmp_path, warm_cache):
+    (other,) = set(CPUS) - {host_cpu()}
+    source = shipped.DEFINITIONS / "packages/hello-cuda/source"
+    head = commit(tmp_path / "served/hello", {it.name: it.read_text() for it in source.glob("*.*")})
+    with git_daemon(tmp_path / "served") as url:
+        sources = {"hello-cuda": {"git": f"{url}/hello", "rev": head}}
+        path = define(tmp_path, platforms=[other], dependencies=["hello-cuda"], sources=sources)
+        (image,) = envkit_json("build", path, "--engine", built.engine, "--out", tmp_path)["images"]
+        wanted = open_image(str(path), warm_cache).root
+    assert listing(open_image(image["path"], built.cache).root) == listing(wanted)
 
 
 def test_one_changed_hash_fails_the_build(built, warm_cache):
