@@ -129,20 +129,23 @@ def runs_of(trees: Sequence[Tree]) -> list[list[Tree]]:
     return [list(run) for _, run in itertools.groupby(trees, key=lambda tree: tree.layer)]
 
 
-def compress_layers(runs: Sequence[Sequence[Tree]], cache: Cache) -> None:
-    """Makes the layers that the cache lacks."""
-    new = [run for run in runs if not (cache.root / KIND / _layer_key(run)).exists()]
+def uncached(runs: Sequence[Sequence[Tree]], cache: Cache) -> list[Sequence[Tree]]:
+    return [run for run in runs if not (cache.root / KIND / _layer_key(run)).exists()]
+
+
+def layers_of(runs: Sequence[Sequence[Tree]], cache: Cache) -> list[tuple[Path, Layer]]:
+    new = uncached(runs, cache)
     total = sum(entry.size for run in new for tree in run for entry in tree_entries(tree))
     with progress.step("Compressing layers", total) as step:
-        parallel.each(lambda run: layer_of(run, cache, step), new, MAX_STREAMS)
+        layers = parallel.each(lambda run: layer_of(run, cache, step), runs, MAX_STREAMS)
         step.summary = f"Compressed {len(new)} of {len(runs)} layers" if new else ""
+    return layers
 
 
 def write_layout(image: Assembled, folder: Path, cache: Cache) -> str:
     """Creates `folder` and returns the digest of its manifest."""
     info, runs = image.info, runs_of(image.trees)
-    compress_layers(runs, cache)
-    layers = parallel.each(lambda run: layer_of(run, cache), runs, MAX_STREAMS)
+    layers = layers_of(runs, cache)
     layout = Layout(folder)
     (folder / "blobs/sha256").mkdir(parents=True)
     blobs = [Descriptor(media_type=manifests.LAYER, digest=it.digest, size=it.size) for _, it in layers]

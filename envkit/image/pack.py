@@ -32,7 +32,8 @@ REVISION = 1
 def prepare(trees: Sequence[Tree], format: Format, cache: Cache, unfinished: Collection[str] = ()) -> None:
     """Compresses trees ahead of `pack`. OCI compresses whole layers, so it leaves the `unfinished` ones."""
     if format == "oci":
-        oci.compress_layers([run for run in oci.runs_of(trees) if run[0].layer not in unfinished], cache)
+        finished = [run for run in oci.runs_of(trees) if run[0].layer not in unfinished]
+        oci.layers_of(oci.uncached(finished, cache), cache)
     else:
         compress_trees(trees, cache)
 
