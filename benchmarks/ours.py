@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,10 +42,6 @@ class Envkit:
         for blob in self._downloads.glob("v1/blobs/[!.]*"):
             if not (blobs / blob.name).exists():
                 os.link(blob, blobs / blob.name)
-
-    def forget(self, *kinds: str) -> None:
-        for kind in kinds:
-            shutil.rmtree(self.cache / "v1" / kind)
 
     def build(self, stack: Path | str, cpu: str, *, relock: bool = False) -> Build:
         with metering(self.folder) as usage:
