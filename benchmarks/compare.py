@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks.meter import first_import, run
 from benchmarks.ours import CPU, NEW_PIN, OLD_PIN, SOURCE, Envkit, define
 from benchmarks.peer import Peer, make_python, uv_relock
-from envkit.in_image.archives import unpack_source
+from envkit.in_image.root.archives import unpack_source
 from envkit.model.lock import Lock
 from envkit.model.lock_file import read_lock
 from tests.helpers import engines

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from envkit.in_image.gpu_trim import Change, trim_tree
+from envkit.in_image.root.gpu_trim import Change, trim_tree
 
 SITE = Path(torch.__file__).resolve().parents[1]
 PACKAGES = ("torch", "nvidia")

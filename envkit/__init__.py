@@ -1,15 +1,11 @@
-"""Locked, reproducible CUDA images for LLM training. The public names are listed here: see docs/api.md."""
+"""Locked, reproducible CUDA images for LLM training. The public names are listed here: see docs/reference/api.md."""
 
-import sys
-
-from envkit.compat import ReleasedPaths
 from envkit.support.version import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from envkit.api.public import *  # noqa: F403
 
-sys.meta_path.insert(0, ReleasedPaths())
 
 __all__ = [  # noqa: F405
     "BuildError",

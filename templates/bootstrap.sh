@@ -1,9 +1,9 @@
-# From a static busybox to a Python that can run `inside.steps`, with no base image and no package manager.
+# From a static busybox to a Python that can run `inside.rendered`, with no base image and no package manager.
 #   sh bootstrap.sh PREFIX                  PREFIX is a writable copy of this folder
 #   sh bootstrap.sh fetch SHA256 ORIGIN PATH OUT
 set -eu
 
-# As in inside/steps/download.py: a secret replaces a build argument, which replaces the default.
+# As in inside/rendered/download.py: a secret replaces a build argument, which replaces the default.
 addresses() {
     for text in "$(cat /run/secrets/mirrors 2>/dev/null)" "${ENVKIT_MIRRORS:-}" "$(cat "$ENVKIT_ADDRESSES")"; do
         printf '%s\n' "$text" | sed -e "1s/^$(printf '\357\273\277')//" -e '/^[[:space:]]*#/d' |
@@ -43,7 +43,7 @@ fetch_from() {
 # ask ARCHIVE QUESTION: the snapshot archive's answer, with one JSON object on each line.
 ask() { timeout 600 wget -q -O - "$(join "$1" "mr/binary/$2")" 2>/dev/null | tr -d ' \n' | tr '}' '\n'; }
 
-# As in inside/steps/locations.py: at the pin's date, or else under the file's SHA-1.
+# As in inside/common/locations.py: at the pin's date, or else under the file's SHA-1.
 fetch_archived() {
     date=$({ addresses "date:$sha256" && addresses date; } | head -n 1)
     [ -n "$date" ] && fetch_from "$1" "archive/$origin/$date/$path" && return
@@ -115,4 +115,4 @@ launcher step "$prefix/bin/python3 $prefix/step.py"
 
 # Bytecode for the steps, which must match the time that the Nix store gives files.
 find "$prefix" -name '*.py' -type f -exec touch -d @1 {} +
-python3 -c "import sys; sys.path.append('$prefix'); import inside.steps.__main__, inside.steps.enter"
+python3 -c "import sys; sys.path.append('$prefix'); import inside.rendered.__main__, inside.rendered.enter"

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from benchmarks.meter import Usage, metering, run
 from benchmarks.ours import CPU, SOURCE
-from envkit.in_image.archives import unpack_source
+from envkit.in_image.root.archives import unpack_source
 from envkit.model.lock import Lock, Package, Use
 
 _DEBIAN = "ca-certificates,gcc,libc6-dev,ibverbs-providers,ibverbs-utils,libnuma1,librdmacm1,procps"

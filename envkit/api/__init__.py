@@ -1,1 +1,4 @@
-"""`Stack` and `Image`. Names and paths become values here, and the steps of each command are chained."""
+"""`Stack`, `Image` and the public functions. They only delegate.
+
+An import inside a function spares other commands its start-up time.
+"""

@@ -1,21 +1,25 @@
 """Auditing an image or a virtual environment."""
 
+import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envkit.api.references import StrPath, open_cache
+from envkit.api.opening import open_cache
 from envkit.diagnose.finding import Finding
 from envkit.model.cuda import parse_gpu
 from envkit.model.platforms import Cpu, parse_cpu
 from envkit.store.cache import Cache
 from envkit.support.errors import InputError
+from envkit.support.files import StrPath
 
 if TYPE_CHECKING:
     from envkit.diagnose.audit.report import Target
     from envkit.diagnose.audit.subject import Subject
+
+    Audited = tuple[Subject, tuple[str, ...]]
 
 
 class Audit(list[Finding]):
@@ -33,27 +37,19 @@ class Auditable(ABC):
     cache: Cache
 
     @abstractmethod
-    def _subject(self, platform: str | None) -> "tuple[Subject, tuple[str, ...]]":
+    def _subject(self, platform: str | None) -> "contextlib.AbstractContextManager[Audited]":
         """What to read, and the causes that it allows."""
-
-    def _aimed(
-        self, gpus: Sequence[str], platform: str | None, driver: str
-    ) -> "tuple[Subject, tuple[str, ...]]":
-        from envkit.diagnose.audit.locate import cuda_of_driver
-
-        targets, driver_cuda = tuple(map(parse_gpu, gpus)), cuda_of_driver(driver) if driver else ""
-        cpu = parse_cpu(platform) if platform else None
-        subject, allow = self._subject(platform)
-        subject.cpu, subject.gpus = cpu or subject.cpu, targets or subject.gpus
-        subject.driver_cuda = driver_cuda
-        return subject, allow
 
     def audit(self, *, gpus: Sequence[str] = (), platform: str | None = None, driver: str = "") -> Audit:
         """Finds the libraries that will not load on that CPU, those GPUs and that driver."""
+        from envkit.diagnose.audit.locate import cuda_of_driver
         from envkit.diagnose.audit.report import audit
 
-        with self.cache.in_use():
-            subject, allow = self._aimed(gpus, platform, driver)
+        targets, driver_cuda = tuple(map(parse_gpu, gpus)), cuda_of_driver(driver) if driver else ""
+        cpu = parse_cpu(platform) if platform else None
+        with self._subject(platform) as (subject, allow):
+            subject.cpu, subject.gpus = cpu or subject.cpu, targets or subject.gpus
+            subject.driver_cuda = driver_cuda
             findings = Audit(audit(subject, self.cache, allow))
         findings.platform, findings.gpus = subject.cpu, subject.gpus
         return findings
@@ -62,8 +58,8 @@ class Auditable(ABC):
         """Each ELF file's CPU, alignment and GPU code."""
         from envkit.diagnose.audit.report import list_targets
 
-        with self.cache.in_use():
-            return list_targets(self._aimed((), platform, "")[0], self.cache)
+        with self._subject(platform) as (subject, _):
+            return list_targets(subject, self.cache)
 
 
 class Venv(Auditable):
@@ -79,7 +75,8 @@ class Venv(Auditable):
 
         return cls(reference, cache) if is_plain_folder(Path(reference).resolve()) else None
 
-    def _subject(self, platform: str | None) -> "tuple[Subject, tuple[str, ...]]":
+    @contextlib.contextmanager
+    def _subject(self, platform: str | None) -> "Iterator[Audited]":
         from envkit.diagnose.audit.locate import folder_subject
 
         if not self.find(self.path, self.cache):
@@ -88,4 +85,4 @@ class Venv(Auditable):
                 "it has no site-packages folder.",
                 remedy="Give the folder that holds pyvenv.cfg, a built image, or a stack.",
             )
-        return folder_subject(self.path), ()
+        yield folder_subject(self.path), ()

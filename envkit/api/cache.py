@@ -1,6 +1,6 @@
 """Looking after the cache."""
 
-from envkit.api.references import open_cache
+from envkit.api.opening import open_cache
 from envkit.store.cache import Cache
 from envkit.store.inventory import Usage, survey, usage
 from envkit.store.prune import DEFAULT_AGE, Pruned, parse_age, parse_size, prune

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from envkit.api.references import StrPath
 from envkit.importers import init as importing
 from envkit.importers.schema import definition_schema, recipe_schema
 from envkit.model.config import load_config
+from envkit.support.files import StrPath
 
 
 def init(

@@ -1,38 +1,39 @@
 """`envkit.Image`."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from envkit.api.auditing import Auditable, Venv
-from envkit.api.references import ImageSource, StrPath, open_cache
-from envkit.formats.image_files import image_compression
-from envkit.in_image.layout import IMAGE_INFO
-from envkit.model.image_info import ImageInfo
+from envkit.api.opening import cache_for
+from envkit.formats.image_files import image_compression, image_kind
+from envkit.images.interface import AnyImage
+from envkit.images.origins import find_origin
+from envkit.in_image.common.layout import IMAGE_INFO
+from envkit.model.image_info import ImageInfo, Unpacked
 from envkit.model.platforms import Cpu
 from envkit.store.cache import Cache
+from envkit.support.files import StrPath
 from envkit.support.linux import require_linux
 
 if TYPE_CHECKING:
-    from envkit.api.jobs import Submitted
-    from envkit.api.settings import CheckSettings, JobSettings
-    from envkit.build.reproduce import Verdict
-    from envkit.diagnose.audit.subject import Subject
+    from envkit.api.auditing import Audited
+    from envkit.builder.reproduce import Verdict
+    from envkit.check.check_report import Report
+    from envkit.cluster.jobs import Submitted
+    from envkit.cluster.settings import CheckSettings, JobSettings
+    from envkit.container.options import RunSettings
     from envkit.diagnose.sizes import PackageSize
-    from envkit.run.check_report import Report
-    from envkit.run.options import RunSettings
     from envkit.share.push import Pushed
 
 
 class Image(Auditable):
     """An OCI layout, a SIF, a squashfs, or a stack's image, which is built when it is first needed."""
 
-    def __init__(
-        self, source: ImageSource, digest: str = "", cpu: Cpu | None = None, editable: Sequence[Path] = ()
-    ) -> None:
-        self._editable = editable
-        self._source, self._cpu, self.cache = source, cpu, source.cache
+    def __init__(self, source: AnyImage, digest: str = "", editable: Sequence[Path] = ()) -> None:
+        self._source, self._editable, self.cache = source, editable, source.cache
         self.digest = digest
         """Set by `Stack.build`: the digest of the file, or of an OCI layout's manifest."""
 
@@ -42,6 +43,7 @@ class Image(Auditable):
         reference: StrPath,
         *,
         platform: str | None = None,
+        offline: bool = False,
         cache: Cache | None = None,
         editable: Iterable[StrPath] = (),
     ) -> Self:
@@ -50,20 +52,20 @@ class Image(Auditable):
         Commands in the image import from the `editable` folders, and edits there make no lock stale.
         """
         folders = tuple(map(Path, editable))
-        return cls(ImageSource.open(reference, cache or open_cache(), platform, folders), editable=folders)
+        source = find_origin(os.fspath(reference)).image(cache_for(cache, offline), platform, folders)
+        return cls(source, editable=folders)
 
     def __repr__(self) -> str:
-        origin = self._source.origin
-        return f"Image({str(origin if isinstance(origin, Path) else origin.path)!r})"
+        return f"Image({str(self._source.reference)!r})"
 
     @property
     def path(self) -> Path | None:
         """None for a stack's image, which exists only in the cache."""
-        return self._source.origin if isinstance(self._source.origin, Path) else None
+        return self._source.path
 
     @property
     def format(self) -> str | None:
-        return self._source.kind
+        return image_kind(self.path) if self.path else None
 
     @property
     def compression(self) -> str | None:
@@ -73,29 +75,32 @@ class Image(Auditable):
     @property
     def info(self) -> ImageInfo:
         """What the image says about itself."""
-        return self._source.info()
+        return self._source.info
 
     @property
     def platform(self) -> Cpu:
-        return self._cpu or self.info.platform
+        return self.info.platform
 
     def run(self, command: Sequence[str] = (), **settings: "Unpack[RunSettings]") -> int:
         """Runs the command, or the image's own, on this process's streams. Returns its exit status."""
-        from envkit.api.running import run_command
-        from envkit.run.options import read_settings
+        from envkit.container.options import read_settings
+        from envkit.container.session import run_command
+        from envkit.overlays.laying import lay_over
 
         require_linux("Running an image")
         settings.setdefault("editable", self._editable)
-        return run_command(self._source, _words(command), read_settings(settings, self._source.platform))
+        words = _words(command)
+        source, options = lay_over(self._source, read_settings(settings))
+        return run_command(source, words, options)
 
     def shell(self, **settings: "Unpack[RunSettings]") -> int:
-        from envkit.api.running import SHELL
+        from envkit.container.session import SHELL
 
         return self.run(SHELL, **settings)
 
     def check(self, **settings: "Unpack[CheckSettings]") -> "Report":
         """Runs the image's own checks, here or with `slurm` on each node of an allocation."""
-        from envkit.api.checking import check
+        from envkit.cluster.checking import check
 
         require_linux("Checking an image")
         settings.setdefault("editable", self._editable)
@@ -103,7 +108,7 @@ class Image(Auditable):
 
     def job(self, command: Sequence[str] = (), **settings: "Unpack[JobSettings]") -> "Submitted":
         """Makes a script that runs the command on each node. It can also write it, submit it and wait."""
-        from envkit.api.jobs import make_job
+        from envkit.cluster.jobs import make_job
 
         settings.setdefault("editable", self._editable)
         return make_job(self._source, _words(command), settings)
@@ -118,33 +123,34 @@ class Image(Auditable):
         attach: bool = True,
     ) -> "Pushed":
         """Sends it to a registry, with its SBOM and provenance. A stack sends each platform that is built."""
-        from envkit.api.registries import push
+        from envkit.share.registries import push
 
         return push(self._source, reference, format, replace, plain_http, attach)
 
     def size(self) -> "list[PackageSize]":
         """The size of each package's files, largest first."""
-        from envkit.api.inspecting import size
-
-        return size(self._source)
+        return self._source.sizes()
 
     def verify(self, *, sources: StrPath = ".", offline: bool = False) -> "Verdict":
         """Rebuilds it from the lock inside it, and compares. `sources` is the folder of its definition."""
-        from envkit.api.inspecting import verify
+        source = self._source
+        return (
+            find_origin(str(source.reference))
+            .image(cache_for(self.cache, offline), source.platform)
+            .verify(Path(sources))
+        )
 
-        return verify(self._source, sources, offline)
-
-    def _subject(self, platform: str | None) -> "tuple[Subject, tuple[str, ...]]":
+    @contextlib.contextmanager
+    def _subject(self, platform: str | None) -> "Iterator[Audited]":
         from envkit.diagnose.audit.subject import Subject
 
-        source = self._source
         if self.path and self.format == "folder" and not Path(f"{self.path}{IMAGE_INFO}").exists():
-            return Venv(self.path, self.cache)._subject(platform)
-        # For an image that is already built, the platform is the question asked, and selects nothing.
-        image = (replace(source, platform=platform) if platform and not self.path else source).unpacked(
-            audit=False
-        )
-        return Subject.of_image(image), image.info.allow
+            with Venv(self.path, self.cache)._subject(platform) as found:
+                yield found
+            return
+        source = self._source.preferring(platform)
+        with source.opened(audit=False) as root:
+            yield Subject.of_image(Unpacked(source.info, root)), source.info.allow
 
 
 def _words(command: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ from envkit.api.definitions import schema as schema
 from envkit.api.image import Image as Image
 from envkit.api.listing import shipped_stacks as shipped_stacks
 from envkit.api.machine import examine_machine as examine_machine
-from envkit.api.references import open_cache as open_cache
+from envkit.api.opening import open_cache as open_cache
 from envkit.api.registries import pull as pull
 from envkit.api.sites import list_sites
 from envkit.api.stack import Stack as Stack

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from envkit.api.references import open_cache
+from envkit.api.opening import open_cache
 from envkit.api.stack import Stack
 from envkit.cli.terminal import JsonFlag, PlatformOption, report
 from envkit.support.errors import InputError

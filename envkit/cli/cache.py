@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from envkit.api.cache import cache_usage, prune_cache, verify_cache
-from envkit.api.references import open_cache
+from envkit.api.opening import open_cache
 from envkit.cli.table import print_table
 from envkit.cli.terminal import JsonFlag, emit, report
-from envkit.in_image.redaction import redact
+from envkit.in_image.common.redaction import redact
 from envkit.support.files import human_size
 
 command = typer.Typer(

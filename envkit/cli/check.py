@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from envkit.api.image import Image
+from envkit.check.check_report import NetworkReport, Report
 from envkit.cli.job import (
     AccountOption,
     DirectiveOption,
@@ -22,7 +23,6 @@ from envkit.cli.job import (
 from envkit.cli.run import BindOption, EditableOption, EnvOption, RunnerOption, WithOption, run_settings
 from envkit.cli.table import print_table
 from envkit.cli.terminal import ImageArgument, JsonFlag, PlatformOption, emit
-from envkit.run.check_report import NetworkReport, Report
 
 SHOWN_LINES = 20
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from envkit.cli import COMMANDS
 from envkit.cli.allocator import limit_retention
 from envkit.cli.pipes import quiet_when_closed
-from envkit.cli.plain_run import read_plain_run
 from envkit.cli.reporting import emit, reporting
 from envkit.support.errors import EnvkitError, InputError
 from envkit.support.linux import require_linux
@@ -60,8 +59,6 @@ def _run(name: str, arguments: list[str], own_arguments: list[str]) -> int:
         if name in COMMANDS and name not in _ANY_SYSTEM and not {"-h", "--help"} & set(own_arguments):
             require_linux(f"`envkit {name}`")
         with reporting():
-            if name == "run" and (plain := read_plain_run(arguments)):
-                return plain.run()
             import typer
 
             typer.main.get_command(load(name)).main(arguments, prog_name=f"envkit {name}")

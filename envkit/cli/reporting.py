@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from envkit.in_image.redaction import redact
+from envkit.in_image.common.redaction import redact
 from envkit.support import progress
 
 _ERASE_LINE = "\r\x1b[K"

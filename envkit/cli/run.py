@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from envkit.api import quick_start
+from envkit.api.image import Image
 from envkit.cli.terminal import ImageArgument, PlatformOption
-from envkit.run.options import RunSettings, parse_variables
+from envkit.container.options import RunSettings, parse_variables
 
 CommandArgument = Annotated[list[str], typer.Argument(metavar="-- CMD...", help="The command and its words.")]
 OptionalCommand = Annotated[
@@ -63,4 +63,5 @@ def command(
 ) -> None:
     """Run a command inside an image, with the host's GPUs, home and working folder."""
     settings = run_settings(runner, bind, env, editable, pwd, with_packages)
-    raise typer.Exit(quick_start.run(image, words or (), platform, **settings))
+    opened = Image.open(image, platform=platform, editable=editable or ())
+    raise typer.Exit(opened.run(words or (), **settings))

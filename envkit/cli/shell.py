@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from envkit.api import quick_start
+from envkit.api.image import Image
 from envkit.cli.run import (
     BindOption,
     EditableOption,
@@ -16,7 +16,7 @@ from envkit.cli.run import (
     run_settings,
 )
 from envkit.cli.terminal import ImageArgument, PlatformOption
-from envkit.run.session import SHELL
+from envkit.container.session import SHELL
 from envkit.support.errors import InputError
 
 BuildOption = Annotated[
@@ -51,4 +51,5 @@ def command(
             stack.build_shell(build, words or (), platform=platform, runner=runner, editable=editable or ())
         )
     settings = run_settings(runner, bind, env, editable, pwd, with_packages)
-    raise typer.Exit(quick_start.run(image, words or SHELL, platform, **settings))
+    opened = Image.open(image, platform=platform, editable=editable or ())
+    raise typer.Exit(opened.run(words or SHELL, **settings))

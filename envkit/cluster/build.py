@@ -7,18 +7,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+from envkit.builder.builder import Builder
 from envkit.cluster.image import envkit_command
 from envkit.cluster.schedulers import slurm
+from envkit.cluster.schedulers.interface import require
 from envkit.cluster.schedulers.slurm_cpus import node_kinds
 from envkit.cluster.script import compile_script
+from envkit.cluster.site import load_slurm_site
 from envkit.model.config import Site
 from envkit.model.lock_file import write_lock
-from envkit.model.locked import Locked
-from envkit.model.platforms import Cpu, host_cpu
-from envkit.model.recipe import Recipe
-from envkit.plan import make_plan
-from envkit.store.cache import Cache
-from envkit.store.compiled_wheels import is_cached
 from envkit.support.errors import BuildError
 from envkit.support.files import remove
 
@@ -27,12 +24,14 @@ log = logging.getLogger(__name__)
 DEFAULT_CORES = 16
 
 
-def compile_on_slurm(locked: Locked, platform: Cpu, cache: Cache, profile: Site) -> None:
-    """Returns once every wheel is in the cache, which must hold the downloads, and which the nodes share."""
-    plan = make_plan(locked.lock, platform, host_cpu())
-    wanted = {item.name for item in plan.compiles if not is_cached(item, cache)}
-    sources = [source for source in locked.lock.sources_for(platform) if source.name in wanted]
-    needs = {source.name: [name for name in source.needs if name in wanted] for source in sources}
+def compile_on_slurm(builder: Builder, site: str | None) -> None:
+    """Returns once every wheel and program is in the cache, which the nodes share. It fetches for them."""
+    locked, platform, cache = builder.locked, builder.cpu, builder.cache
+    profile = load_slurm_site(cache.config, site, gpus_per_node=0)
+    require("sbatch")
+    builder.fetch()
+    wanted = {job.name: job for job in builder.pending()}
+    needs = {job.name: [name for name in job.source.needs if name in wanted] for job in wanted.values()}
     if not needs:
         return
     folder = Path(tempfile.mkdtemp(dir=cache.folder("jobs")))
@@ -43,7 +42,7 @@ def compile_on_slurm(locked: Locked, platform: Cpu, cache: Cache, profile: Site)
     submitted: list[str] = []
     with slurm.cancelled_on_error(submitted):
         for name in graphlib.TopologicalSorter(needs).static_order():
-            memory = locked.lock.recipes.get(name, Recipe()).build.memory_per_job
+            memory = wanted[name].job["memory_per_job"]
             command = [*build, f"--platform={platform}", "--offline", f"--compile-only={name}"]
             script = compile_script(command, _directives(profile, name, memory, cache.config.jobs), profile)
             options = ["--export=ALL", f"--output={str(folder).replace('%', '%%')}/{name}.log"]

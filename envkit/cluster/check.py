@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from envkit.check import all_reduce
+from envkit.check.all_reduce import NodeResult
+from envkit.check.check_report import CheckResult, NetworkReport, Report, explained, read_report
+from envkit.check.checks import RUNNER, Selection
 from envkit.cluster.image import JobImage
 from envkit.cluster.schedulers import slurm
 from envkit.cluster.schedulers.interface import ask
 from envkit.cluster.script import Job, job_script
+from envkit.container.description import Container
 from envkit.model.config import Site
-from envkit.run import all_reduce
-from envkit.run.all_reduce import NodeResult
-from envkit.run.check_report import CheckResult, NetworkReport, Report, explained, read_report
-from envkit.run.checks import RUNNER, Selection
-from envkit.run.options import RunOptions
 from envkit.store.cache import Cache
 from envkit.support import parallel, process, progress
 from envkit.support.errors import BuildError, InputError, NoGpuError
@@ -55,7 +55,7 @@ def _ending(path: Path) -> str:
 class Allocation:
     image: JobImage
     site: Site
-    options: RunOptions
+    container: Container
     variables: dict[str, str]
     folder: Path
     patience: int
@@ -71,10 +71,10 @@ class Allocation:
             f"--output={pattern}.out",
             f"--error={pattern}.err",
         )
-        options = self.options
+        container = self.container
         if port:
-            options = replace(options, env={**options.env, "MASTER_PORT": str(port)})
-        job = Job(tuple(command), nodes=len(nodes), options=options, on_nodes=nodes, srun_options=srun)
+            container = replace(container, env={**container.env, "MASTER_PORT": str(port)})
+        job = Job(tuple(command), container, nodes=len(nodes), on_nodes=nodes, srun_options=srun)
         (folder / "step.sh").write_text(job_script(job, self.image, self.site))
         with (folder / "srun").open("wb") as output:
             status = process.call(
@@ -84,7 +84,7 @@ class Allocation:
 
 
 def check_nodes(
-    image: JobImage, cache: Cache, site: Site, nodes: int, options: RunOptions, selection: Selection
+    image: JobImage, cache: Cache, site: Site, nodes: int, container: Container, selection: Selection
 ) -> Report:
     """Uses the allocation that this process is in, or else asks for `nodes` nodes."""
     patience = 2 * selection.all_reduce_seconds
@@ -95,7 +95,7 @@ def check_nodes(
         # Not in the temporary folder, which may be this machine's alone.
         folder = Path(tempfile.mkdtemp(dir=cache.folder("jobs")))
         try:
-            return _check(Allocation(image, site, options, variables, folder, patience), names, selection)
+            return _check(Allocation(image, site, container, variables, folder, patience), names, selection)
         finally:
             remove(folder)
 

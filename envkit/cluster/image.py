@@ -4,23 +4,19 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from envkit.builder.builder import Builder
 from envkit.diagnose.doctor.needs import Needs
-from envkit.diagnose.doctor.subject import image_needs, lock_needs
-from envkit.formats.image_files import image_kind, read_image_info
+from envkit.images.interface import AnyImage
 from envkit.model import fabrics
 from envkit.model.config import Site
 from envkit.model.image_info import ImageInfo
 from envkit.model.lock_file import write_lock
-from envkit.model.locked import Locked
-from envkit.model.platforms import Cpu, host_cpu
-from envkit.plan import make_plan
 from envkit.store.cache import Cache
-from envkit.store.downloads import Store
 from envkit.store.packing import Format
 from envkit.support.errors import InputError
 from envkit.support.files import sha256_file
 
-_FORMATS: dict[str, tuple[Format, ...]] = {
+FORMATS: dict[str, tuple[Format, ...]] = {
     "apptainer": ("sif", "squashfs"),
     "pyxis": ("squashfs",),
     "container-engine": ("squashfs",),
@@ -63,43 +59,40 @@ def envkit_command(cache: Cache) -> tuple[str, ...]:
     """This envkit, with this cache."""
     # `env` would take a program with `=` in its path for a variable.
     guard = ("sh", "-c", 'exec "$@"', "sh") if "=" in sys.executable else ()
-    return ("env", f"ENVKIT_CACHE_DIR={cache.config.cache_dir}", *guard, sys.executable, "-m", "envkit")
-
-
-def job_format(site: Site) -> Format:
-    return _FORMATS[site.runtime][0]
-
-
-def file_for_job(path: Path, site: Site, platform: str | None) -> JobImage:
-    """A file is used where it lies."""
-    if image_kind(path) not in _FORMATS[site.runtime]:
-        format = job_format(site)
-        raise InputError(
-            f"{site.runtime} jobs start an image in the {format} format, and {path} is not one.",
-            remedy=f"Give the stack instead, or make one with `envkit build STACK --format {format}`.",
-        )
-    return JobImage(path.resolve(), read_image_info(path, platform), needs=image_needs(path, platform))
-
-
-def stack_for_job(locked: Locked, cpu: Cpu, site: Site, cache: Cache) -> JobImage:
-    """A stack's image goes into the cache, in a folder that is named by its content."""
-    info, format = make_plan(locked.lock, cpu, host_cpu()).info, job_format(site)
-    folder, lock = cache.folder("images") / info.id, locked.path.resolve()
-    words = ("build", str(lock), f"--platform={cpu}", f"--format={format}", f"--out={folder}")
-    return JobImage(
-        folder / f"{locked.name}-{cpu}.{format}",
-        info,
-        (*envkit_command(cache), *words),
-        JobLock(lock, sha256_file(lock), folder / f"{locked.name}.lock"),
-        lock_needs(locked.lock, cpu),
+    offline = ["ENVKIT_OFFLINE=1"] if cache.offline else []
+    return (
+        "env",
+        f"ENVKIT_CACHE_DIR={cache.config.cache_dir}",
+        *offline,
+        *guard,
+        sys.executable,
+        "-m",
+        "envkit",
     )
 
 
-def keep_inputs(locked: Locked, image: JobImage, cache: Cache) -> None:
+def image_for_job(image: AnyImage, site: Site) -> JobImage:
+    """Nothing is built yet."""
+    formats, lock = FORMATS[site.runtime], image.reference.resolve()
+    if (path := image.place(formats)) is None:
+        raise InputError(
+            f"{site.runtime} jobs start an image in the {formats[0]} format, and {image.path} is not one.",
+            remedy=f"Give the stack instead, or make one with `envkit build STACK --format {formats[0]}`.",
+        )
+    if image.path:
+        return JobImage(path, image.info, needs=image.needs())
+    words = ("build", str(lock), f"--platform={image.info.platform}", f"--format={formats[0]}")
+    return JobImage(
+        path,
+        image.info,
+        (*envkit_command(image.cache), *words, f"--out={path.parent}"),
+        JobLock(lock, sha256_file(lock), path.with_name(f"{image.locked.name}.lock")),
+        image.needs(),
+    )
+
+
+def keep_inputs(builder: Builder, lock: JobLock) -> None:
     """Saves the lock and its local files, so that the job can build this image after they have changed."""
-    assert image.lock
-    plan, store = make_plan(locked.lock, image.info.platform, host_cpu()), Store(cache, locked)
-    archives = (job.source.archive for job in plan.compiles if job.source.archive)
-    with cache.in_use():
-        store.fetch_all([file for file in (*plan.downloads(), *archives) if file.origin == "local"])
-        write_lock(locked.lock, image.lock.copy)
+    with builder.cache.in_use():
+        builder.downloader.fetch_all(file for file in builder.plan.downloads() if file.origin == "local")
+        write_lock(builder.lock, lock.copy)

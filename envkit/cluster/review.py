@@ -48,7 +48,7 @@ def _network_findings(job: Job, image: JobImage, site: Site, cache: Cache) -> It
     if not named and not (image.has_nccl and site.gpus_per_node != 0):
         return
     network = fabrics.table().networks[site.network if named else read_fabric().network]
-    env = {**site.env, **job.options.env}
+    env = {**site.env, **job.container.env}
     uses_this_plugin = image.info.platform == host_cpu() and not fast.supplies_plugin
     plugin = load_host_plugin(network, fast.library_folders, cache) if uses_this_plugin else None
     # The job's own modules or variables may lead it to another plugin than this shell has.

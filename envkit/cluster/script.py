@@ -4,7 +4,7 @@ import functools
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,13 +12,14 @@ import jinja2
 
 from envkit.cluster.image import JobImage
 from envkit.cluster.schedulers import SCHEDULERS
+from envkit.container import host
+from envkit.container.description import Container
+from envkit.container.options import parse_binds
 from envkit.diagnose.doctor.network import glibc_cure
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.model import fabrics
 from envkit.model.config import FastNetwork, Site
 from envkit.model.lock_file import toml_value
-from envkit.run.options import RunOptions, editable_binds, editable_variable, parse_binds
-from envkit.sandbox import host
 from envkit.sandbox.engines import mount_option
 from envkit.sandbox.runner import Bind
 from envkit.sandbox.skeleton import parents_first
@@ -46,12 +47,11 @@ Launch = Literal["node", "gpu", "mpi"]
 @dataclass(frozen=True)
 class Job:
     command: tuple[str, ...]
+    container: Container
     name: str = "envkit"
     nodes: int = 1
     cpus: int | None = None
     """On each node."""
-    options: RunOptions = field(default_factory=RunOptions)
-    workdir: str = field(default_factory=host.working_folder)
     on_nodes: tuple[str, ...] = ()
     """For a step of a check, in a Slurm allocation: the nodes to use, in the allocation's order."""
     srun_options: tuple[str, ...] = ("--kill-on-bad-exit",)
@@ -61,7 +61,7 @@ class Job:
 def tasks_per_node(job: Job, site: Site) -> int:
     if job.launch == "node":
         return 1
-    stated = {**site.env, **job.options.env}.get("NPROC_PER_NODE", "")
+    stated = {**site.env, **job.container.env}.get("NPROC_PER_NODE", "")
     if stated and not re.fullmatch(r"[1-9][0-9]{0,4}", stated):
         raise InputError(f"With --launch {job.launch}, NPROC_PER_NODE must be a count, not {stated!r}.")
     if job.launch == "gpu" and not (stated or site.gpus_per_node):
@@ -79,10 +79,8 @@ def fast_network(job: Job, site: Site) -> FastNetwork:
 
 def job_script(job: Job, image: JobImage, site: Site) -> str:
     tasks, fast, env = tasks_per_node(job, site), fast_network(job, site), _variables(job, site)
-    binds = [] if job.workdir == "/" else [Bind(Path(job.workdir), job.workdir, writable=True)]
     # The nodes may have folders that this machine lacks.
-    binds += [*parse_binds(site.binds, must_exist=False), *editable_binds(job.options.editable)]
-    binds = parents_first([*binds, *job.options.binds])
+    binds = parents_first([*parse_binds(site.binds, must_exist=False), *job.container.binds])
     scheduler, cuda_major = SCHEDULERS[site.scheduler], image.info.cuda.partition(".")[0]
     cpus = job.cpus or (site.cpus_per_gpu or 0) * (site.gpus_per_node or 0)
     return _template(f"{site.scheduler}.sh.j2").render(
@@ -114,7 +112,7 @@ def job_script(job: Job, image: JobImage, site: Site) -> str:
         shell=f"{_quote(fast.wrapper)} /bin/bash" if fast.wrapper else "/bin/bash",
         launcher_folders=' "$PMIX_SERVER_TMPDIR" "$PALS_SPOOL_DIR"' if job.launch == "mpi" else "",
         enroot_mounts=_enroot_mounts(binds, env) if site.runtime in ("pyxis", "container-engine") else [],
-        **_environment(image.info.env, env),
+        **_environment(job.container.image_env, env),
         **_network(job, image, site, env),
     )
 
@@ -125,9 +123,9 @@ def compile_script(command: list[str], directives: list[str], site: Site) -> str
 
 
 def _variables(job: Job, site: Site) -> dict[str, str]:
-    env = {**site.env, **editable_variable(job.options.editable), **job.options.env}
+    env = {**site.env, **job.container.env}
     if "LD_LIBRARY_PATH" in env:
-        paths = (given.get("LD_LIBRARY_PATH") for given in (job.options.env, site.env))
+        paths = (given.get("LD_LIBRARY_PATH") for given in (job.container.env, site.env))
         env["LD_LIBRARY_PATH"] = ":".join(filter(None, paths))
     return env
 
@@ -173,7 +171,7 @@ def _network(job: Job, image: JobImage, site: Site, env: Mapping[str, str]) -> d
         "on_fault": _on_fault(job, image, site),
         "fell_back": fabrics.FELL_BACK,
         "glibc_cure": glibc_cure(),
-        "shelf": HOST_LIBRARIES,
+        "host_libraries": HOST_LIBRARIES,
         "python": layout.PYTHON,
     }
 

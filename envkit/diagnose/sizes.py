@@ -15,7 +15,7 @@ from envkit.formats.image_files import MAX_FILE, squashfs_start
 from envkit.formats.nodes import File, Folder, overlay, walk
 from envkit.formats.squashfs.read import reading
 from envkit.formats.tree import Tree, tree_entries, tree_file
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.plan.parts import CONDA_PREFIX
 
 _RECORD = re.compile(r"(.*/(?:site|dist)-packages)/([^/-]+)-[^/]+\.dist-info/RECORD")

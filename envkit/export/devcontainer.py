@@ -5,8 +5,9 @@ import logging
 from pathlib import Path
 
 from envkit.export.request import Export
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.model.platforms import NAMES
+from envkit.render.folder import render
 from envkit.support.errors import InputError
 from envkit.support.files import read_text, write_text
 
@@ -24,7 +25,7 @@ def write_devcontainer(job: Export) -> list[Path]:
         )
     if job.locked.lock.stack.profile == "minimal":
         log.warning('An editor\'s server needs tar, sed and grep, which `profile = "minimal"` leaves out.')
-    job.builds.recipes(job.out.parent / _RECIPES)
+    render(job.locked, job.out.parent / _RECIPES, job.image.cache, [job.cpu])
     platform = f"--platform=linux/{NAMES[job.cpu].debian}"
     settings = {
         "name": job.plain_name,

@@ -12,6 +12,7 @@ from envkit.export.module import write_module
 from envkit.export.request import Export
 from envkit.export.sbom import write_sbom
 from envkit.export.wheel_folder import write_wheels
+from envkit.images.interface import AnyImage
 from envkit.support.errors import InputError
 
 
@@ -35,7 +36,13 @@ FORMATS = {
 }
 
 
-def checked(name: str, job: Export) -> Export:
+def export(image: AnyImage, format: str, out: Path, *, variants: bool = False) -> list[Path]:
+    job = _checked(format.lower(), Export(image, image.builder(), out, variants))
+    with image.cache.in_use():
+        return FORMATS[format.lower()].write(job)
+
+
+def _checked(name: str, job: Export) -> Export:
     """Refuses wrong options, and settles the path to write."""
     if name not in FORMATS:
         raise InputError(f"Unknown format '{name}'.", remedy=f"Use one of {', '.join(FORMATS)}.")
@@ -46,8 +53,8 @@ def checked(name: str, job: Export) -> Export:
         if out.exists() and not out.is_dir():
             raise InputError(f"{out} is a file.", remedy="Give --out a folder.")
         out = out / form.filename
-    if out.resolve() == job.locked.path.resolve():
-        raise InputError(f"{out} is the stack's own lock.", remedy="Choose another --out.")
+    if out.resolve() == job.image.reference.resolve():
+        raise InputError(f"{out} is the stack's own lock or image.", remedy="Choose another --out.")
     return replace(job, out=out)
 
 

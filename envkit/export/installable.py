@@ -17,12 +17,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit.export.request import Export
-from envkit.in_image.redaction import holds_token, without_login
+from envkit.in_image.common.redaction import holds_token, without_login
 from envkit.model.lock import Lock, Package, Use
 from envkit.model.lock_file import toml_value
 from envkit.model.platforms import Cpu
 from envkit.model.variants import split_label
-from envkit.store.downloads import CONNECTIONS, Store
+from envkit.store.downloads import CONNECTIONS, Downloader
 from envkit.support import parallel
 from envkit.support.errors import InputError
 from envkit.support.files import replacing, sha256_file, write_text
@@ -53,14 +53,14 @@ def require_own_packages(lock: Lock, cpu: Cpu) -> None:
         )
 
 
-def list_wheels(lock: Lock, cpu: Cpu, compiled: Mapping[str, Path], store: Store) -> list[Wheel]:
+def list_wheels(lock: Lock, cpu: Cpu, compiled: Mapping[str, Path], downloader: Downloader) -> list[Wheel]:
     """Variant labels are taken off, since installers do not read them."""
     wheels = []
     for package in lock.select(Use.image(cpu), "wheel"):
         facts = (package.name, package.version, plain_filename(package), package.size, package.sha256)
         is_carried = package.origin == "local" or bool(package.variant)
         wheels.append(
-            Wheel(*facts, path=store.fetch(package)) if is_carried else Wheel(*facts, package=package)
+            Wheel(*facts, path=downloader.fetch(package)) if is_carried else Wheel(*facts, package=package)
         )
     for name, path in compiled.items():
         version = path.name.split("-")[1]
@@ -76,7 +76,7 @@ def _wheels_of(job: Export) -> list[Wheel]:
             "`envkit env` keeps the copies that the image has.",
             ", ".join(overlaid),
         )
-    return list_wheels(job.locked.lock, job.cpu, job.builds.wheels(), job.store)
+    return list_wheels(job.locked.lock, job.cpu, job.builder.wheels(), job.builder.downloader)
 
 
 def plain_filename(package: Package) -> str:
@@ -98,8 +98,8 @@ def write_pylock(job: Export) -> list[Path]:
             f"Installers do not take a lock named {job.out.name}.",
             remedy="Name it pylock.toml or pylock.NAME.toml.",
         )
-    lock, store, wheels = job.locked.lock, job.store, _wheels_of(job)
-    if store.offline and any(wheel.package and wheel.package.origin != "url" for wheel in wheels):
+    lock, downloader, wheels = job.locked.lock, job.builder.downloader, _wheels_of(job)
+    if downloader.cache.offline and any(wheel.package and wheel.package.origin != "url" for wheel in wheels):
         raise InputError(
             "A pylock.toml holds each wheel's address, which only its index knows.",
             remedy="Leave out --offline, or use --format requirements.",
@@ -109,7 +109,7 @@ def write_pylock(job: Export) -> list[Path]:
         created_by="envkit",
         requires_python=SpecifierSet(f"=={_series(lock)}.*"),
         environments=[Marker(f"sys_platform == 'linux' and platform_machine == '{job.cpu}'")],
-        packages=parallel.each(lambda wheel: _pylock_entry(wheel, store), wheels, CONNECTIONS),
+        packages=parallel.each(lambda wheel: _pylock_entry(wheel, downloader), wheels, CONNECTIONS),
     ).to_dict()
     lines = [f"# Written by `envkit export`. {_built_for(lock, job.cpu)}"]
     lines += [f"{key} = {toml_value(it)}" for key, it in document.items() if key != "packages" or not it]
@@ -118,16 +118,16 @@ def write_pylock(job: Export) -> list[Path]:
     return _write(job.out, lines, wheels)
 
 
-def _pylock_entry(wheel: Wheel, store: Store) -> pylock.Package:
+def _pylock_entry(wheel: Wheel, downloader: Downloader) -> pylock.Package:
     package = wheel.package
     file = pylock.PackageWheel(
         name=wheel.filename,
-        url=_url(package, store) if package else None,
+        url=_url(package, downloader) if package else None,
         path=None if package else f"{FOLDER}/{wheel.filename}",
         size=wheel.size,
         hashes={"sha256": wheel.sha256},
     )
-    index = _index(package, store) if package and package.origin != "url" else None
+    index = _index(package, downloader) if package and package.origin != "url" else None
     return pylock.Package(
         name=canonicalize_name(wheel.name), version=Version(wheel.version), index=index, wheels=[file]
     )
@@ -135,7 +135,7 @@ def _pylock_entry(wheel: Wheel, store: Store) -> pylock.Package:
 
 def write_requirements(job: Export) -> list[Path]:
     """Packages of the default index go by name, so that the installing user's own mirror serves them."""
-    lock, store, wheels = job.locked.lock, job.store, _wheels_of(job)
+    lock, downloader, wheels = job.locked.lock, job.builder.downloader, _wheels_of(job)
     lines = [
         f"# Written by `envkit export`. {_built_for(lock, job.cpu)}",
         "# Install with `pip install --no-deps -r FILE` or `uv pip sync FILE`.",
@@ -146,17 +146,17 @@ def write_requirements(job: Export) -> list[Path]:
     for wheel in wheels:
         wanted = f"{wheel.name}=={wheel.version}"
         if wheel.package and wheel.package.origin != "pypi":
-            if store.offline and wheel.package.origin != "url":
+            if downloader.cache.offline and wheel.package.origin != "url":
                 raise InputError(
                     f"Only its index knows the address of {wheel.name}.", remedy="Leave out --offline."
                 )
-            wanted = f"{wheel.name} @ {_url(wheel.package, store)}"
+            wanted = f"{wheel.name} @ {_url(wheel.package, downloader)}"
         lines.append(f"{wanted} \\\n    --hash=sha256:{wheel.sha256}")
     return _write(job.out, lines, wheels)
 
 
-def _index(package: Package, store: Store) -> str:
-    address = without_login(store.addresses.bases(package.origin)[0]).partition("?")[0]
+def _index(package: Package, downloader: Downloader) -> str:
+    address = without_login(downloader.addresses.bases(package.origin)[0]).partition("?")[0]
     if holds_token(address):
         raise InputError(
             f"The file would hold the address of {package.name}, and {address} has a token in its path.",
@@ -165,16 +165,16 @@ def _index(package: Package, store: Store) -> str:
     return address
 
 
-def _url(package: Package, store: Store) -> str:
+def _url(package: Package, downloader: Downloader) -> str:
     """Escaped, so that an index's text cannot become an option of the installer."""
     if package.origin == "url":
         # A mirror with a token is this user's own, so others get the address that the definition names.
-        mirrored = store.addresses.redirect(package.path)
+        mirrored = downloader.addresses.redirect(package.path)
         url = package.path if holds_token(mirrored) else mirrored
     else:
-        _index(package, store)
+        _index(package, downloader)
         # A query on an index's link is a signature, good for this user only.
-        url = next(store.addresses.urls(package)).partition("?")[0]
+        url = next(downloader.addresses.urls(package)).partition("?")[0]
     url = without_login(url).partition("#")[0]
     return quote(url, safe=":/?&=%+~,!@[]")
 

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from envkit.export.request import ENVKIT_COMMAND, Export
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.support.errors import InputError
 from envkit.support.files import write_text
 
@@ -16,7 +16,8 @@ def write_kernel(job: Export) -> list[Path]:
             f"A kernel needs ipykernel, and {job.locked.name} does not have it.",
             remedy="Run `envkit add STACK ipykernel`. A shipped stack must be extended first.",
         )
-    job.builds.image_in_cache()
+    with job.image.opened():
+        pass  # Built now, the kernel starts within Jupyter's time limit.
     spec = {
         "argv": ["/bin/sh", "-c", _script(job), "envkit-kernel", "{connection_file}"],
         "display_name": f"{job.locked.name} (envkit)",
@@ -32,7 +33,7 @@ def write_kernel(job: Export) -> list[Path]:
 def _script(job: Export) -> str:
     """Jupyter's server may lack this shell's variables, and may keep the connection file anywhere."""
     cache, lock = (
-        shlex.quote(str(it.resolve())) for it in (job.store.cache.config.cache_dir, job.locked.path)
+        shlex.quote(str(it.resolve())) for it in (job.image.cache.config.cache_dir, job.image.reference)
     )
     script = (
         f"ENVKIT_CACHE_DIR={cache} exec {ENVKIT_COMMAND} run {lock} --platform {job.cpu} "

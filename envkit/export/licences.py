@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import IO
 
 from envkit.diagnose.refusals.wheel_contents import read_wheel
-from envkit.in_image import archives
-from envkit.in_image.unpack import Placement, unpack, unpack_conda
+from envkit.in_image.root import archives
+from envkit.in_image.root.unpack import Placement, unpack, unpack_conda
 from envkit.model.lock import Package, Source
-from envkit.store.downloads import CONNECTIONS, Store, git_key
+from envkit.store.downloads import CONNECTIONS, Downloader, git_key
 from envkit.support import parallel, progress
 from envkit.support.errors import EnvkitError, FetchError
 from envkit.support.files import MIB, holds_json
@@ -36,18 +36,20 @@ def key_of(item: Package | Source) -> str:
     return f"{origin}-{item.name}"
 
 
-def find_licences(items: Iterable[Package | Source], store: Store) -> dict[str, list[str]]:
+def find_licences(items: Iterable[Package | Source], downloader: Downloader) -> dict[str, list[str]]:
     """By `key_of`. A file that cannot be had is left out, with a warning. No repository is cloned."""
     unreachable, items = threading.Event(), list(items)
 
     def find(item: Package | Source) -> list[str] | None:
         def make(staged: Path) -> None:
-            if not _is_at_hand(item, store) and (store.offline or unreachable.is_set() or _is_git(item)):
+            if not _is_at_hand(item, downloader) and (
+                downloader.cache.offline or unreachable.is_set() or _is_git(item)
+            ):
                 raise EnvkitError("It is not in the cache.")
-            staged.write_text(json.dumps(_read(item, store)))
+            staged.write_text(json.dumps(_read(item, downloader)))
 
         try:
-            return list(json.loads(store.cache.entry(KIND, key_of(item), make, holds_json).read_bytes()))
+            return list(json.loads(downloader.cache.entry(KIND, key_of(item), make, holds_json).read_bytes()))
         except FetchError:
             unreachable.set()
         except (EnvkitError, archives.ArchiveError, OSError) as error:
@@ -75,24 +77,24 @@ def _is_git(item: Package | Source) -> bool:
     return isinstance(item, Source) and item.git is not None
 
 
-def _is_at_hand(item: Package | Source, store: Store) -> bool:
+def _is_at_hand(item: Package | Source, downloader: Downloader) -> bool:
     if isinstance(item, Source) and item.git:
-        return (store.cache.root / "git" / git_key(item.git.commit, item.git.tag)).exists()
+        return (downloader.cache.root / "git" / git_key(item.git.commit, item.git.tag)).exists()
     file = item if isinstance(item, Package) else item.archive
-    return file is not None and (file.origin == "local" or store.has(file))
+    return file is not None and (file.origin == "local" or downloader.has(file))
 
 
-def _read(item: Package | Source, store: Store) -> list[str]:
+def _read(item: Package | Source, downloader: Downloader) -> list[str]:
     if isinstance(item, Package) and item.kind == "wheel":
-        return read_wheel(item, store, _of_wheel)
-    with store.cache.scratch("licence") as scratch, archives.reading():
+        return read_wheel(item, downloader, _of_wheel)
+    with downloader.cache.scratch("licence") as scratch, archives.reading():
         if isinstance(item, Source):
-            return _of_source(store.source_archive(item), item.subdirectory)
+            return _of_source(downloader.source_archive(item), item.subdirectory)
         if item.kind == "conda":
-            unpack_conda(store.fetch(item), scratch, "", only="(?!)")
+            unpack_conda(downloader.fetch(item), scratch, "", only="(?!)")
             records = (json.loads(path.read_bytes()) for path in scratch.glob("conda-meta/*.json"))
             return _names(record.get("license") for record in records)
-        unpack(Placement("deb", only=r"usr/share/doc/[^/]+/copyright"), store.fetch(item), scratch)
+        unpack(Placement("deb", only=r"usr/share/doc/[^/]+/copyright"), downloader.fetch(item), scratch)
         files = (path for path in scratch.glob("usr/share/doc/*/copyright") if not path.is_symlink())
         return _of_copyright("\n".join(path.read_text(errors="replace") for path in files))
 

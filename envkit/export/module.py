@@ -17,7 +17,7 @@ from envkit.export.request import ENVKIT_COMMAND, Export
 from envkit.formats.image_files import squashfs_start
 from envkit.formats.nodes import File, Link, walk
 from envkit.formats.squashfs.read import reading
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.plan.image import image_info
 from envkit.support.errors import InputError
 from envkit.support.files import replacing, write_text
@@ -45,7 +45,7 @@ def write_module(job: Export) -> list[Path]:
             f"PATH cannot hold {str(folder)!r}, which has a colon or a control character.",
             remedy="Choose another --out.",
         )
-    image = job.builds.sif(folder / ".images" / version)
+    image = job.image.write_sif(folder / ".images" / version)
     launchers = image.parent / "bin"
     _write_launchers(image, launchers)
     stack = job.locked.lock.stack

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
+from envkit.builder.builder import Builder
+from envkit.images.interface import AnyImage
 from envkit.model.locked import Locked
 from envkit.model.platforms import Cpu
-from envkit.store.downloads import Store
 
 Trimmed = Mapping[str, Sequence[Mapping[str, object]]]
 """For each package, the files that `trim-gpu-code` changed: `path`, `original_sha256` and `sha256`."""
@@ -19,31 +19,21 @@ ENVKIT_COMMAND = f"{shlex.quote(sys.executable)} -P -m envkit"
 """Starts this envkit from a shell script, whatever PATH and the working folder are by then."""
 
 
-class Builds(Protocol):
-    """The slow work that a format may ask for, once it has checked its input."""
-
-    def wheels(self) -> Mapping[str, Path]:
-        """The stack's compiled wheels, by name."""
-
-    def image_in_cache(self) -> None:
-        """Builds the image, so that `envkit run` starts at once."""
-
-    def sif(self, folder: Path) -> Path: ...
-
-    def recipes(self, folder: Path) -> None:
-        """As `envkit render`."""
-
-    def trimmed(self) -> Trimmed: ...
-
-
 @dataclass(frozen=True)
 class Export:
-    locked: Locked
-    cpu: Cpu
+    image: AnyImage
+    builder: Builder
+    """For the slow work that a format may ask for, once it has checked its input."""
     out: Path
-    store: Store
-    builds: Builds
     variants: bool = False
+
+    @property
+    def locked(self) -> Locked:
+        return self.builder.locked
+
+    @property
+    def cpu(self) -> Cpu:
+        return self.builder.cpu
 
     @property
     def plain_name(self) -> str:

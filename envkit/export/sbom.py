@@ -17,7 +17,7 @@ from envkit.export.request import Export, Trimmed
 from envkit.model.lock import AddedFile, File, Git, Lock, Package, Program, Source
 from envkit.model.platforms import Cpu
 from envkit.plan.image import image_info, plan_image
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from envkit.support.files import read_toml, write_text
 
 SPEC = "1.6"
@@ -29,19 +29,21 @@ Component = dict[str, Any]
 
 
 def write_sbom(job: Export) -> list[Path]:
-    bill = bill_of_materials(job.locked.lock, job.cpu, job.locked.name, job.store, job.builds.trimmed())
+    bill = bill_of_materials(
+        job.locked.lock, job.cpu, job.locked.name, job.builder.downloader, job.builder.trimmed_files()
+    )
     write_text(job.out, json.dumps(bill, indent=2) + "\n")
     return [job.out]
 
 
 def bill_of_materials(
-    lock: Lock, cpu: Cpu, name: str, store: Store | None = None, trimmed: Trimmed | None = None
+    lock: Lock, cpu: Cpu, name: str, downloader: Downloader | None = None, trimmed: Trimmed | None = None
 ) -> dict[str, Any]:
     """Licences are read through `store`. Without one, they are left out."""
     parts = plan_image(lock, image_info(lock, cpu)).parts
     packages = [part.package for part in parts if part.package and part.layer not in ("base", "files")]
     sources = lock.sources_for(cpu)
-    licences = find_licences([*dict.fromkeys(packages), *sources], store) if store else {}
+    licences = find_licences([*dict.fromkeys(packages), *sources], downloader) if downloader else {}
     found = [_source(source, lock) | _licences(licences.get(key_of(source))) for source in sources]
     for package in packages:
         component = _package(package, lock) | _licences(licences.get(key_of(package)))

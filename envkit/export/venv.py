@@ -17,17 +17,17 @@ import uv
 from packaging.version import Version
 
 from envkit.export.installable import Wheel, list_wheels, require_own_packages
-from envkit.in_image import layout
-from envkit.in_image.archives import ArchiveError, Destination
-from envkit.in_image.finish import Finish
-from envkit.in_image.unpack import unpack, unpack_conda
+from envkit.in_image.common import layout
+from envkit.in_image.root.archives import ArchiveError, Destination
+from envkit.in_image.root.finish import Finish
+from envkit.in_image.root.unpack import unpack, unpack_conda
 from envkit.model import cuda
 from envkit.model.lock import Lock, Use
 from envkit.model.platforms import Cpu, host_cpu
 from envkit.plan import Part
 from envkit.plan.image import image_info, plan_image
 from envkit.plan.parts import add_nvcc, common_finish
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from envkit.support import process, progress, shipped
 from envkit.support.errors import BuildError, InputError
 from envkit.support.files import remove
@@ -60,16 +60,16 @@ def require_possible(lock: Lock, folder: Path, force: bool) -> None:
     require_own_packages(lock, cpu)
 
 
-def write_env(lock: Lock, folder: Path, compiled: Mapping[str, Path], store: Store) -> Environment:
+def write_env(lock: Lock, folder: Path, compiled: Mapping[str, Path], downloader: Downloader) -> Environment:
     """For this machine's CPU. The environment holds its own path, so it cannot be moved afterwards."""
     cpu = host_cpu()
-    wheels = list_wheels(lock, cpu, compiled, store)
+    wheels = list_wheels(lock, cpu, compiled, downloader)
     info = image_info(lock, cpu)
     parts = plan_image(lock, info).parts if lock.keeps_compilers(cpu) else ()
     toolkit = [part for part in parts if part.placement.how == "toolkit"]
     python = lock.select(Use.python(cpu))
     downloads = [*python, *(wheel.package for wheel in wheels), *(part.package for part in toolkit)]
-    store.fetch_all(filter(None, downloads))
+    downloader.fetch_all(filter(None, downloads))
     _warn_of_old_glibc(lock, cpu)
     _warn_of_what_is_left_out(lock, cpu)
     recipes = [lock.recipes[name].runtime for name in sorted(lock.recipes.keys() & lock.python_versions(cpu))]
@@ -77,20 +77,20 @@ def write_env(lock: Lock, folder: Path, compiled: Mapping[str, Path], store: Sto
 
     with _in_place(folder), progress.step("Installing") as step:
         for package in python:
-            unpack_conda(store.fetch(package), folder / "python", str(folder / "python"))
+            unpack_conda(downloader.fetch(package), folder / "python", str(folder / "python"))
         _run(
             [folder / "python/bin/python3", "-I", "-m", "venv", "--without-pip", folder],
             "Making the environment",
         )
-        _install(wheels, folder, store)
-        _restore_chosen_copies(lock, cpu, site, store)
+        _install(wheels, folder, downloader)
+        _restore_chosen_copies(lock, cpu, site, downloader)
         variables = {name: value for recipe in recipes for name, value in recipe.env.items()} | lock.stack.env
         if toolkit:
-            _add_toolkit(toolkit, lock, folder, store)
+            _add_toolkit(toolkit, lock, folder, downloader)
             variables = {"CUDA_HOME": layout.CUDA_HOME, "CUDA_PATH": layout.CUDA_HOME} | variables
         _link_nvidia_wheels(site, folder)
         files = {path: _relocated(text, folder) for recipe in recipes for path, text in recipe.files.items()}
-        files["_envkit_site.py"] = (shipped.INSIDE / "site_hook.py").read_text()
+        files["_envkit_site.py"] = (shipped.INSIDE / "running/site_hook.py").read_text()
         files["envkit.pth"] = _startup_line(variables, folder, info.id, info.jit_caches)
         for path, text in files.items():
             Destination(site).write(path, text.encode(), executable=text.startswith("#!"))
@@ -142,11 +142,11 @@ def _run(argv: process.Argv, what: str) -> None:
         raise BuildError(f"{what} failed:\n{done.stderr.strip()}")
 
 
-def _install(wheels: list[Wheel], folder: Path, store: Store) -> None:
-    with store.cache.scratch("env") as scratch:
+def _install(wheels: list[Wheel], folder: Path, downloader: Downloader) -> None:
+    with downloader.cache.scratch("env") as scratch:
         for wheel in wheels:
             (scratch / wheel.filename).symlink_to(
-                store.fetch(wheel.package) if wheel.package else str(wheel.path)
+                downloader.fetch(wheel.package) if wheel.package else str(wheel.path)
             )
         # By name: a path would be recorded as the package's origin, and `pip freeze` would show it.
         command: list[str | Path] = [uv.find_uv_bin(), "pip", "install", "--python", folder / "bin/python"]
@@ -156,13 +156,13 @@ def _install(wheels: list[Wheel], folder: Path, store: Store) -> None:
             _run([*command, "--find-links", scratch, "--", *pins], "Installing the wheels")
 
 
-def _restore_chosen_copies(lock: Lock, cpu: Cpu, site: Path, store: Store) -> None:
+def _restore_chosen_copies(lock: Lock, cpu: Cpu, site: Path, downloader: Downloader) -> None:
     """Where two wheels have one file, uv keeps whichever it wrote last. The lock has chosen."""
     packages = lock.select(Use.image(cpu), "wheel")
     shared = {path for package in packages for path in package.omit}
     for package in packages:
         if paths := shared.difference(package.omit):
-            with zipfile.ZipFile(store.fetch(package)) as wheel:
+            with zipfile.ZipFile(downloader.fetch(package)) as wheel:
                 for member in wheel.infolist():
                     if (path := re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)) in paths:
                         executable = bool(member.external_attr >> 16 & 0o111)
@@ -176,11 +176,11 @@ def _relocated(text: str, folder: Path) -> str:
     return re.sub(pattern, lambda found: (found[1] or "") + str(places[found[2]]), text)
 
 
-def _add_toolkit(parts: list[Part], lock: Lock, folder: Path, store: Store) -> None:
+def _add_toolkit(parts: list[Part], lock: Lock, folder: Path, downloader: Downloader) -> None:
     root = folder / "toolkit"
     for part in parts:
         assert part.package
-        unpack(part.placement, store.fetch(part.package), root)
+        unpack(part.placement, downloader.fetch(part.package), root)
     finish = Finish(**{**common_finish(lock), "files": {}, "links": {}})
     add_nvcc(finish, shlex.quote(_relocated(layout.NVCC, folder)))
     for path, text in finish["files"].items():

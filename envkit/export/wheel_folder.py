@@ -8,7 +8,7 @@ from envkit.model.variants import label_wheel, variants_filename
 
 
 def write_wheels(job: Export) -> list[Path]:
-    stack, out, compiled, written = job.locked.lock.stack, job.out, job.builds.wheels(), []
+    stack, out, compiled, written = job.locked.lock.stack, job.out, job.builder.wheels(), []
     out.mkdir(parents=True, exist_ok=True)
     for source in job.locked.lock.sources_for(job.cpu):
         wheel = compiled[source.name]

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from envkit.in_image.gpu_code import ELF_MAGIC, Section, read_sections
+from envkit.in_image.root.gpu_code import ELF_MAGIC, Section, read_sections
 
 MAGIC = ELF_MAGIC
 MACHINES = {3: "i386", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv"}

@@ -6,8 +6,8 @@ import lz4.block
 import zstandard
 
 from envkit.formats.elf import MAGIC, Elf
-from envkit.in_image.gpu_code import CUBIN, PTX, TINY, Entry, fat_binaries, is_trimmed
-from envkit.in_image.gpu_targets import split_target
+from envkit.in_image.common.gpu_targets import split_target
+from envkit.in_image.root.gpu_code import CUBIN, PTX, TINY, Entry, fat_binaries, is_trimmed
 
 _LZ4, _ZSTD = 1 << 13, 1 << 15
 

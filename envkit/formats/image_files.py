@@ -9,7 +9,7 @@ from envkit.formats import oci_layers, sif
 from envkit.formats.oci_layout import Layout, is_layout
 from envkit.formats.squashfs.format import COMPRESSION_NAMES, MAGIC, SUPERBLOCK, Superblock
 from envkit.formats.squashfs.read import reading
-from envkit.in_image.layout import IMAGE_INFO
+from envkit.in_image.common.layout import IMAGE_INFO
 from envkit.model.base import require_format
 from envkit.model.image_info import FORMAT, ImageInfo
 from envkit.model.platforms import parse_cpu

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envkit.formats.tree import Entry
-from envkit.in_image.layout import EPOCH
+from envkit.in_image.common.layout import EPOCH
 
 MAX_DEPTH = 256
 

@@ -13,7 +13,7 @@ from typing import Any
 import zstandard
 
 from envkit.formats.nodes import MAX_DEPTH, File, Folder, Link, Node, materialise
-from envkit.in_image.archives import BoundedMember
+from envkit.in_image.root.archives import BoundedMember
 from envkit.support.errors import InputError
 from envkit.support.streams import as_file, read_chunks
 

@@ -7,7 +7,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from envkit.formats.apptainer import Launch, inspection
-from envkit.in_image.layout import EPOCH
+from envkit.in_image.common.layout import EPOCH
 from envkit.model.platforms import Cpu
 from envkit.support.errors import InputError
 from envkit.support.files import MIB

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from envkit.in_image.layout import EPOCH
+from envkit.in_image.common.layout import EPOCH
 from envkit.support.errors import BuildError
 from envkit.support.files import MIB, remove, sha256_file
 from envkit.support.streams import read_chunks

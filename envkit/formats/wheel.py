@@ -10,8 +10,8 @@ from typing import IO
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envkit.in_image.archives import ArchiveError
-from envkit.in_image.wheel_install import dist_info
+from envkit.in_image.root.archives import ArchiveError
+from envkit.in_image.root.wheel_install import dist_info
 from envkit.support.errors import InputError
 from envkit.support.files import MIB
 

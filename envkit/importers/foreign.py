@@ -13,7 +13,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import InvalidVersion, Version
 from pydantic import ConfigDict, model_validator
 
-from envkit.in_image.redaction import redact
+from envkit.in_image.common.redaction import redact
 from envkit.model.base import Model
 from envkit.support.errors import InputError
 from envkit.support.files import MIB

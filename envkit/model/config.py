@@ -43,6 +43,8 @@ class Site(Model):
     description: str = ""
     platform: Platform | None = None
     """The CPU of the compute nodes."""
+    driver: str = ""
+    """The version of the NVIDIA driver on the compute nodes."""
     scheduler: Literal["slurm", "pbs"] = "slurm"
     runtime: Literal["apptainer", "pyxis", "container-engine", "podman-hpc"] = "apptainer"
     network: Literal["auto", "infiniband", "slingshot", "efa", "tcp"] = "auto"
@@ -95,6 +97,12 @@ class Config(Model):
     """Build folders and unpacked images in the making. The default is inside the cache."""
     runner: RunnerName | None = None
     jobs: int | None = Field(default=None, ge=1)
+    offline: bool = False
+    """Whether only the cache may be used."""
+    binds: tuple[str, ...] = ()
+    """Paths of the host that every container sees, each `SOURCE[:TARGET[:ro]]`."""
+    share_local_wheels: bool = False
+    """Whether what is compiled from a local folder also goes to `wheel_caches`."""
     mirrors: dict[str, str] = Field(default_factory=dict)
     """The address that serves an origin. A key is `pypi`, `conda-forge`, `debian`, `debian-security`,
     `debian-snapshot`, `index:NAME`, `apt:NAME` or a URL prefix."""
@@ -120,7 +128,7 @@ def load_config() -> Config:
     require_format(data, 1, path)
     # A site's key that is set to its default must stay set, to override the profile that it extends.
     settings = Config.parse(data, path).model_dump(mode="json", exclude_unset=True)
-    for key in ("cache-dir", "tmp-dir", "runner", "jobs"):
+    for key in ("cache-dir", "tmp-dir", "runner", "jobs", "offline"):
         if value := os.environ.get("ENVKIT_" + key.upper().replace("-", "_")):
             settings[key] = value
         if key.endswith("-dir") and key in settings:

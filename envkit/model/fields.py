@@ -12,8 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
-from envkit.in_image import layout
-from envkit.in_image.steps import locations
+from envkit.in_image.common import layout, locations
 from envkit.model.cuda import parse_gpu
 from envkit.model.platforms import Cpu, parse_cpu
 from envkit.support.errors import InputError

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel, to_pascal
 
-from envkit.in_image.oci_writer import canonical
+from envkit.in_image.root.oci_writer import canonical
 from envkit.model.platforms import NAMES, Cpu
 from envkit.support.errors import EnvkitError, InputError
 from envkit.support.files import MIB

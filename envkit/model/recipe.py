@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.model.base import Described
 from envkit.model.cuda import capability
 from envkit.model.fields import DebianName, Platform, RelativePath, Specifier, Text, VariableName

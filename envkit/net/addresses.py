@@ -14,10 +14,9 @@ from urllib.request import url2pathname
 
 import uv
 
-from envkit.in_image import index_pages
-from envkit.in_image.redaction import learn_secrets
-from envkit.in_image.steps import locations
-from envkit.in_image.steps.locations import DEBIAN_ORIGINS, SNAPSHOT_ARCHIVE
+from envkit.in_image.common import index_pages, locations
+from envkit.in_image.common.locations import DEBIAN_ORIGINS, SNAPSHOT_ARCHIVE
+from envkit.in_image.common.redaction import learn_secrets
 from envkit.model.config import Config
 from envkit.model.lock import File, Settings
 from envkit.support import process

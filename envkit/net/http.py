@@ -11,9 +11,8 @@ from typing import TypeVar
 
 import httpx
 
-from envkit.in_image import retry
-from envkit.in_image.redaction import redact
-from envkit.in_image.steps import locations
+from envkit.in_image.common import locations, retry
+from envkit.in_image.common.redaction import redact
 from envkit.net import trust
 from envkit.support import process
 from envkit.support.errors import FetchError, InputError, NotFoundError
@@ -57,7 +56,7 @@ def client() -> httpx.Client:
     )
 
 
-def patiently(url: str, attempt: Callable[[], T], reached: Callable[[], int] = int) -> T:
+def with_retries(url: str, attempt: Callable[[], T], reached: Callable[[], int] = int) -> T:
     """Retries with back-off what a busy server or a cut connection refused.
 
     An attempt that takes `reached` further than it has been starts the count again.
@@ -89,7 +88,7 @@ def patiently(url: str, attempt: Callable[[], T], reached: Callable[[], int] = i
 
 
 def get(url: str, headers: dict[str, str] | None = None) -> httpx.Response:
-    return patiently(url, lambda: client().get(url, headers=headers).raise_for_status())
+    return with_retries(url, lambda: client().get(url, headers=headers).raise_for_status())
 
 
 def download(url: str, path: Path, limit: int, advance: Callable[[int], None]) -> None:
@@ -113,4 +112,4 @@ def download(url: str, path: Path, limit: int, advance: Callable[[int], None]) -
                     if out.tell() > limit:
                         return
 
-    patiently(url, attempt, reached)
+    with_retries(url, attempt, reached)

@@ -4,17 +4,17 @@ import graphlib
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from packaging.version import Version
 
-from envkit.in_image import build_wheel, layout, unpack
-from envkit.in_image.finish import VERSION as FINISH_VERSION
-from envkit.in_image.finish import Finish
+from envkit.in_image.common import layout
+from envkit.in_image.compiling import build_wheel
+from envkit.in_image.root.finish import Finish
 from envkit.model.lock import Base, Lock, Package, Source, Use
 from envkit.model.platforms import NAMES, Cpu
 from envkit.model.recipe import Recipe, Toolchain, placeholders
-from envkit.plan import parts, released_sandbox
+from envkit.plan import parts, revisions
 from envkit.support import shipped
 from envkit.support.errors import InputError
 from envkit.support.files import sha256_json
@@ -22,7 +22,6 @@ from envkit.support.files import sha256_json
 _HOST_PYTHON = f"{layout.HOST_PYTHON_PREFIX}/bin/python3"
 _CMAKE_TOOLCHAIN = f"{layout.ENVKIT}/cross.cmake"
 _BASE_NVCC = f"{layout.ENVKIT}/bin/nvcc"
-_SANDBOX_MODULES = ("__init__", "build_wheel", "compilers", "layout", "resources")
 _FIRST_WITH_SEED = Version("12.9")
 _UNIT_HEADER = """\
 // This nvcc has no --frandom-seed. It derives symbols' names from a file's first ordinary function, if any.
@@ -37,18 +36,23 @@ _BINUTILS = ("ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", 
 def run_module(module: str) -> tuple[str, ...]:
     """The command that runs one of envkit's modules in a compile's sandbox."""
     code = f'import sys, runpy; sys.path.append("{layout.ENVKIT}"); '
-    code += f'runpy.run_module("inside.{module}", None, "__main__")'
+    code += f'runpy.run_module("inside.compiling.{module}", None, "__main__")'
     return (_HOST_PYTHON, "-I", "-S", "-c", code)
 
 
 BUILD_COMMAND = run_module("build_wheel")
 """Run it in a compile's root, with the source and the job in `layout.BUILD`."""
-STUB_COMMAND = (
-    *(_HOST_PYTHON, "-I", "-S", "-c"),
-    f'import os, sys; sys.path.append("{layout.ENVKIT}"); '
-    "from inside.build_wheel import _write_driver_stub; _write_driver_stub(dict(os.environ))",
-)
-"""Writes the libcuda.so that a compile links against, and does nothing else."""
+
+
+class Input(NamedTuple):
+    """One thing that a compile's result depends on."""
+
+    label: str
+    """One word for messages, such as a version."""
+    digest: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.label} {self.digest}" if self.digest else self.label
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Compile:
     source: Source
     root: parts.RootPlan
     job: build_wheel.Job
-    facts: Mapping[str, str]
+    facts: Mapping[str, Input]
     """The inputs besides the packages in `root`."""
 
     command: ClassVar[tuple[str, ...]] = BUILD_COMMAND
@@ -68,12 +72,17 @@ class Compile:
         return self.source.name
 
     def inputs(self) -> dict[str, str]:
-        """Each value is what to show, then perhaps a space and a hash."""
+        """As they are recorded beside the result, and hashed for its key."""
         files = ((part, part.package) for part in self.root.parts if part.package)
-        labelled = {
-            f"{part.name} ({_role(part, file.path)})": f"{part.version} {file.sha256}" for part, file in files
+        packages = {
+            f"{part.name} ({_role(part, file.path)})": Input(part.version, file.sha256)
+            for part, file in files
         }
-        return {**self.facts, **labelled}
+        return {name: str(value) for name, value in {**self.facts, **packages}.items()}
+
+    @property
+    def cpu(self) -> str:
+        return self.facts["CPU"].label
 
     @property
     def key(self) -> str:
@@ -110,27 +119,27 @@ def _plan(lock: Lock, source: Source, target: Cpu, host: Cpu, earlier: Mapping[s
         env=environment(lock, source, target, host, base) | variables,
         memory_per_job=recipe.memory_per_job,
     )
-    facts = {
-        "source": f"{source.version} {source_digest(source)}",
-        "patches": f"{len(source.patches)} {sha256_json(job['patches'])}",
-        "recipe": f"variables {sha256_json(variables)}",
-        "CPU": target,
-        "building CPU": host,
-        "GPUs": ",".join(lock.stack.gpus) if source.toolchain == "cuda" else "none",
-        "builder": str(build_wheel.VERSION),
+    facts = common_facts(lock, source, target, host, earlier) | {
+        "patches": Input(str(len(source.patches)), sha256_json(job["patches"])),
+        "recipe": Input("variables", sha256_json(variables)),
     }
-    facts |= {name: f"{earlier[name].source.version} {earlier[name].key}" for name in source.needs}
-    # The recipe's variables are an input already, and they win over envkit's own.
-    own = {name: value for name, value in job["env"].items() if name not in variables}
-    released = released_sandbox.setup(lock, source, target, host, base, variables)
-    facts |= _differences(released, sandbox_setup(root, own, BUILD_COMMAND))
     job["env"] |= ccache_variables(root)
     return Compile(source, root, job, facts)
 
 
-def source_digest(source: Source) -> str:
+def common_facts(
+    lock: Lock, source: Source, target: Cpu, host: Cpu, earlier: Mapping[str, Compile]
+) -> dict[str, Input]:
+    """The inputs of a wheel and of a program alike. `earlier` has the builds that the source needs."""
     origin = source.git.commit + source.git.tag if source.git else source.archive and source.archive.sha256
-    return sha256_json([origin, source.subdirectory])
+    return {
+        "source": Input(source.version, sha256_json([origin, source.subdirectory])),
+        "CPU": Input(target),
+        "building CPU": Input(host),
+        "GPUs": Input(",".join(lock.stack.gpus) if source.toolchain == "cuda" else "none"),
+        "builder": Input(str(revisions.SANDBOX)),
+        **{name: Input(earlier[name].source.version, earlier[name].key) for name in source.needs},
+    }
 
 
 def ccache_variables(root: parts.RootPlan) -> dict[str, str]:
@@ -144,28 +153,6 @@ def ccache_variables(root: parts.RootPlan) -> dict[str, str]:
         if part.package and (part.layer in ("base", "system", "toolkit") or part.name.startswith("nvidia-"))
     ]
     return {"CCACHE_COMPILERCHECK": f"string:{sha256_json(programs)}"}
-
-
-def sandbox_setup(root: parts.RootPlan, env: Mapping[str, str], command: Sequence[str]) -> dict[str, str]:
-    """All that envkit itself puts into the sandbox, besides the packages."""
-    finish = root.finish
-    return {
-        "command": shlex.join(command),
-        "unpacking": f"{unpack.VERSION} {FINISH_VERSION} {finish['debian']} {finish['emulate']}",
-        "folders": " ".join(finish["folders"]),
-        **{f"variable {name}": value for name, value in env.items()},
-        **{f"link {path}": target for path, target in finish["links"].items()},
-        **{f"file {path}": released_sandbox.digest(text) for path, text in finish["files"].items()},
-    }
-
-
-def _differences(released: Mapping[str, str], current: Mapping[str, str]) -> dict[str, str]:
-    """Inputs for what is not as in envkit 0.1. The rest is implied, so that its wheels keep their keys."""
-    return {
-        name: f"changed {sha256_json(current.get(name))}"
-        for name in sorted(released.keys() | current.keys())
-        if released.get(name) != current.get(name)
-    }
 
 
 def providing_base(lock: Lock, target: Cpu, host: Cpu) -> Base | None:
@@ -214,7 +201,7 @@ def toolchain_root(
         # cuobjdump is locked for images that compile at run time. No compile depends on it.
         chosen += [p for p in parts.toolkit_parts(lock, host, target, wheels) if "cuobjdump" not in p.name]
         parts.add_nvcc(finish, _wrapper(layout.NVCC))
-        finish["links"][f"{layout.CUDA_HOME}/lib64/stubs"] = layout.STUBS
+        finish["driver_stub"] = target
     chosen += parts.wheel_parts(lock, wheels, {name: versions[name] for name in needs})
     return parts.RootPlan(tuple(chosen), finish)
 
@@ -231,9 +218,11 @@ def _finish(lock: Lock, target: Cpu, host: Cpu, base: Base | None) -> Finish:
     finish = parts.common_finish(lock, base)
     files, links, site = finish["files"], finish["links"], finish["site_packages"]
     finish["folders"] += [layout.BUILD, layout.CCACHE, layout.SLOTS]
-    for module in _SANDBOX_MODULES:
-        files[f"{layout.ENVKIT}/inside/{module}.py"] = (shipped.INSIDE / f"{module}.py").read_text()
-    files[f"{site}/_envkit_gpu.py"] = (shipped.INSIDE / "pretend_gpu.py").read_text()
+    for name, module in shipped.inside_modules("compiling").items():
+        files[f"{layout.ENVKIT}/inside/{name}"] = module.read_text()
+    for name in ("common/__init__.py", "common/layout.py", "common/resources.py"):
+        files[f"{layout.ENVKIT}/inside/{name}"] = (shipped.INSIDE / name).read_text()
+    files[f"{site}/_envkit_gpu.py"] = (shipped.INSIDE / "compiling/pretend_gpu.py").read_text()
     files[f"{site}/envkit.pth"] = "import _envkit_gpu; _envkit_gpu.start()\n"
     for name, program in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
         files[f"/usr/local/bin/{name}"] = parts.launcher(_wrapper(_real(program, target, base)))
@@ -307,6 +296,5 @@ def describe_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str
         if old.get(name) != new.get(name):
             before, after = (inputs.get(name, "none").partition(" ")[0] for inputs in (old, new))
             label = name.removesuffix(" (wheel)")
-            unnamed = before == after or "changed" in (before, after)
-            changes.append(f"{label} changed" if unnamed else f"{label} {before} → {after}")
+            changes.append(f"{label} changed" if before == after else f"{label} {before} → {after}")
     return changes

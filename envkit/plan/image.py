@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from envkit.in_image import layout
-from envkit.in_image.finish import Finish
-from envkit.in_image.unpack import Placement
+from envkit.in_image.common import layout
+from envkit.in_image.root.finish import Finish
+from envkit.in_image.root.unpack import Placement
 from envkit.model.image_info import ImageInfo
 from envkit.model.lock import Lock, Use
 from envkit.model.lock_file import dump_lock
@@ -24,8 +24,10 @@ _CUDA_RUNTIME = ("nvidia-cuda-runtime", "cuda-cudart_")
 
 def check_runner() -> str:
     """The runner as one file that can be copied alone. The module that it imports is written into it."""
-    runner, rule = ((shipped.INSIDE / name).read_text() for name in ("check_runner.py", "gpu_targets.py"))
-    return runner.replace("from .gpu_targets import runs_on\n", rule)
+    runner, rule = (
+        (shipped.INSIDE / name).read_text() for name in ("running/check_runner.py", "common/gpu_targets.py")
+    )
+    return runner.replace("from ..common.gpu_targets import runs_on\n", rule)
 
 
 def _recipes(lock: Lock, target: Cpu) -> dict[str, Recipe]:
@@ -149,7 +151,6 @@ def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
     recipes, wheels = _recipes(lock, target), lock.select(use, "wheel")
     base = lock.bases.get(target)
     finish = parts.common_finish(lock, base)
-    finish["script_variables"] = True
     chosen = [parts.base_part(base)] if base else parts.debian_parts(lock, use)
     if not (base and base.python):
         chosen += _python(lock, target)
@@ -174,7 +175,7 @@ def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
     files[layout.IMAGE_INFO] = info.model_dump_json(indent=2) + "\n"
     files[layout.IMAGE_LOCK] = dump_lock(lock)
     files[f"{layout.ENVKIT}/inside/check_runner.py"] = check_runner()
-    files[f"{site}/_envkit_site.py"] = (shipped.INSIDE / "site_hook.py").read_text()
+    files[f"{site}/_envkit_site.py"] = (shipped.INSIDE / "running/site_hook.py").read_text()
     files[f"{site}/envkit.pth"] = (
         f"import _envkit_site; _envkit_site.start({info.id!r}, {info.jit_caches!r})\n"
     )

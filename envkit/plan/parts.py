@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from envkit.in_image import layout
-from envkit.in_image.finish import Finish
-from envkit.in_image.unpack import Placement, merged_usr
+from envkit.in_image.common import layout
+from envkit.in_image.root.finish import Finish
+from envkit.in_image.root.unpack import Placement, merged_usr
 from envkit.model.lock import AddedFile, Base, File, Lock, Package, Program, Use
 from envkit.model.platforms import Cpu
 

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from envkit.in_image import layout
-from envkit.in_image.build_program import PREFIX, ProgramJob
+from envkit.in_image.common import layout
+from envkit.in_image.compiling.build_program import PREFIX, ProgramJob
 from envkit.model.lock import Lock, Program, Source, Use
 from envkit.model.platforms import Cpu
 from envkit.model.recipe import Build
 from envkit.plan import compiles, parts
-from envkit.support import shipped
 from envkit.support.errors import InputError
 from envkit.support.files import sha256_json
 
@@ -76,12 +75,9 @@ def _plan(
     nvidia = [wheel for wheel in image_wheels if parts.is_cuda_library(wheel)]
     toolchain = compiles.toolchain_root(lock, target, host, base, uses, nvidia, program.toolchain)
     root = parts.RootPlan((*toolchain.parts, *needed_parts), toolchain.finish)
-    root.finish["script_variables"] = True
     files = root.finish["files"]
-    for module in ("build_program", "program_nvcc"):
-        files[f"{layout.ENVKIT}/inside/{module}.py"] = (shipped.INSIDE / f"{module}.py").read_text()
     for path in [path for path in files if path.endswith("/bin/nvcc")]:
-        files[path] = files[path].replace("inside.compilers", "inside.program_nvcc")
+        files[path] = files[path].replace("compiling.compilers", "compiling.program_nvcc")
 
     env = compiles.environment(lock, source, target, host, base) | _variables(target, host)
     cross_options = [f"--build={host}-linux-gnu", f"--host={target}-linux-gnu"]
@@ -95,15 +91,8 @@ def _plan(
         options=[*(cross_options if configuring_for_other_cpu else []), *program.options],
         install=dict(sorted(program.install.items())),
     )
-    facts = {
-        "source": f"{source.version} {compiles.source_digest(source)}",
-        "options": f"changed {sha256_json([job['build'], job['options'], job['install']])}",
-        "CPU": target,
-        "building CPU": host,
-        "GPUs": ",".join(lock.stack.gpus) if program.toolchain == "cuda" else "none",
-        "sandbox": f"changed {sha256_json(compiles.sandbox_setup(root, env, ProgramBuild.command))}",
-    }
-    facts |= {earlier[other.name].name: f"changed {earlier[other.name].key}" for other in needs}
+    facts = compiles.common_facts(lock, source, target, host, {it.name: it for it in earlier.values()})
+    facts["options"] = compiles.Input(program.build, sha256_json([job["options"], job["install"]]))
     return ProgramBuild(source, root, job, facts)
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from envkit.in_image.redaction import holds_token, without_login
-from envkit.in_image.steps.locations import DEBIAN_ORIGINS, SNAPSHOT_ARCHIVE
+from envkit.in_image.common.locations import DEBIAN_ORIGINS, SNAPSHOT_ARCHIVE
+from envkit.in_image.common.redaction import holds_token, without_login
 from envkit.model.lock import File
 from envkit.net.addresses import Addresses
 

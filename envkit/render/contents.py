@@ -10,30 +10,24 @@ from urllib.parse import quote
 
 import jinja2
 
-from envkit.in_image import layout
-from envkit.in_image.steps.enter import HostRules
-from envkit.in_image.steps.plans import LAYERS
-from envkit.in_image.unpack import Placement, unpack
+from envkit.container import host
+from envkit.in_image.common import layout
+from envkit.in_image.rendered.enter import HostRules
+from envkit.in_image.rendered.plans import LAYERS
+from envkit.in_image.root.unpack import Placement, unpack
 from envkit.model.image_info import ImageInfo
 from envkit.model.lock import Lock, Use
 from envkit.model.locked import Locked
 from envkit.model.platforms import CPUS, NAMES, Cpu
 from envkit.render import addresses, quoting
 from envkit.render.plans import Steps, dump_plan, is_carried, plan_steps
-from envkit.sandbox import host
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from envkit.support import shipped
 from envkit.support.errors import InputError
 
 RECIPES = ("Dockerfile", "apptainer.def", "flake.nix")
 
 _BUILDER_FILES = ("bootstrap.sh", "step.py", "outputs.nix")
-_BUILDER_MODULES = (
-    *("__init__", "archives", "build_wheel", "bytecode", "emulate", "finish"),
-    *("driver", "git", "index_pages", "layout", "links", "oci_writer", "redaction", "resources"),
-    *("gpu_code", "gpu_targets", "gpu_trim"),
-    *("additions", "driver_stub", "retry", "unpack", "wheel_install"),
-)
 _IN_BUSYBOX = {"base-files", "coreutils", "dash", "debianutils", "gawk", "sed"}
 _DESCRIPTION = "org.opencontainers.image.description"
 
@@ -111,11 +105,11 @@ def host_rules() -> str:
     return dump_plan(HostRules(leaks=host.LEAKS.pattern))
 
 
-def _busybox(lock: Lock, cpu: Cpu, store: Store) -> Path:
+def _busybox(lock: Lock, cpu: Cpu, downloader: Downloader) -> Path:
     (package,) = (package for package in lock.select(Use.tools(cpu)) if package.name == "busybox-static")
     placement = Placement("deb", only="usr/bin/busybox")
-    folder = store.cache.entry(
-        "busybox", package.sha256, lambda to: unpack(placement, store.fetch(package), to)
+    folder = downloader.cache.entry(
+        "busybox", package.sha256, lambda to: unpack(placement, downloader.fetch(package), to)
     )
     return folder / placement.only
 
@@ -132,7 +126,7 @@ def origins(lock: Lock) -> set[str]:
     return {file.origin for file in (*lock.packages, *archives) if file}
 
 
-def contents(locked: Locked, targets: Sequence[Cpu], store: Store) -> dict[str, Content]:
+def contents(locked: Locked, targets: Sequence[Cpu], downloader: Downloader) -> dict[str, Content]:
     lock = locked.lock
     for base in (lock.bases[target] for target in targets if target in lock.bases):
         raise InputError(
@@ -141,18 +135,21 @@ def contents(locked: Locked, targets: Sequence[Cpu], store: Store) -> dict[str, 
         )
     steps = plan_steps(lock, targets)
     texts = dict(_recipes(locked, steps))
-    texts[addresses.FILE] = addresses.public_addresses(store.addresses, origins(lock), lock.packages)
+    texts[addresses.FILE] = addresses.public_addresses(downloader.addresses, origins(lock), lock.packages)
     texts["plans/image/host.json"] = host_rules()
     files = {f"builder/{name}": Content(shipped.TEMPLATES / name) for name in _BUILDER_FILES}
-    modules = [shipped.INSIDE / f"{name}.py" for name in _BUILDER_MODULES]
-    for module in (*modules, *(shipped.INSIDE / "steps").glob("*.py")):
-        files[f"builder/inside/{module.relative_to(shipped.INSIDE)}"] = Content(module)
+    for name, module in shipped.inside_modules("common", "root", "compiling", "rendered").items():
+        files[f"builder/inside/{name}"] = Content(module)
     for cpu in CPUS:
-        files[f"builder/{NAMES[cpu].debian}/busybox"] = Content(_busybox(lock, cpu, store), executable=True)
+        files[f"builder/{NAMES[cpu].debian}/busybox"] = Content(
+            _busybox(lock, cpu, downloader), executable=True
+        )
         texts[f"builder/{NAMES[cpu].debian}/packages.txt"] = _bootstrap_list(lock, cpu)
     for name, folder in steps.folders.items():
         texts |= {f"plans/{name}/{key}.json": dump_plan(plan) for key, plan in folder.documents.items()}
         files |= {
-            f"plans/{name}/{it.sha256}": Content(store.fetch(it)) for it in folder.files if is_carried(it)
+            f"plans/{name}/{it.sha256}": Content(downloader.fetch(it))
+            for it in folder.files
+            if is_carried(it)
         }
     return dict(sorted((files | {path: Content(text.encode()) for path, text in texts.items()}).items()))

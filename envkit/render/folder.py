@@ -15,7 +15,7 @@ from envkit.render import addresses
 from envkit.render.contents import RECIPES, Content, contents
 from envkit.render.plans import PLAN_START
 from envkit.store.cache import Cache
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from envkit.support.errors import InputError
 from envkit.support.files import sha256_file
 
@@ -25,15 +25,16 @@ _MARK = b"Written by `envkit render`"
 _STEP = r"plans/(tools|image|(toolchain|compile)-[^/]+)"
 _PLAN = re.compile(rf"{_STEP}/[^/]+\.json")
 # Files that another lock, or an earlier release, may have rendered.
-_ONCE_RENDERED = re.compile(rf"{_STEP}/[0-9a-f]{{64}}|builder/inside/(simple|wheels|steps/oci)\.py")
+_ONCE_RENDERED = re.compile(
+    rf"{_STEP}/[0-9a-f]{{64}}|builder/inside/((steps|common|root|compiling|rendered)/\w+|additions|archives|"
+    r"build_wheel|bytecode|driver(_stub)?|emulate|finish|git|gpu_\w+|index_pages|layout|links|oci_writer|"
+    r"redaction|resources|retry|simple|unpack|wheel_install|wheels)\.py"
+)
 
 
-def _contents(
-    locked: Locked, targets: Sequence[Cpu] | None, cache: Cache, offline: bool
-) -> dict[str, Content]:
-    return contents(
-        locked, sorted(targets or locked.lock.stack.platforms)[::-1], Store(cache, locked, offline)
-    )
+def _contents(locked: Locked, targets: Sequence[Cpu] | None, cache: Cache) -> dict[str, Content]:
+    cpus = sorted(targets or locked.lock.stack.platforms, reverse=True)
+    return contents(locked, cpus, Downloader.of(cache, locked))
 
 
 def _is_marked(path: Path) -> bool:
@@ -83,13 +84,11 @@ def _not_ours(path: Path) -> InputError:
     )
 
 
-def render(
-    locked: Locked, out: Path, cache: Cache, targets: Sequence[Cpu] | None = None, *, offline: bool = False
-) -> list[str]:
+def render(locked: Locked, out: Path, cache: Cache, targets: Sequence[Cpu] | None = None) -> list[str]:
     """Writes the recipes for `targets`, by default all the stack's. Returns the files' paths under `out`."""
     _require_room(out)
     with cache.in_use():
-        files = _contents(locked, targets, cache, offline)
+        files = _contents(locked, targets, cache)
         _require_no_obstacle(out, files)
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".envkit-", dir=out) as scratch:
@@ -111,12 +110,12 @@ def render(
 
 
 def stale_files(
-    locked: Locked, out: Path, cache: Cache, targets: Sequence[Cpu] | None = None, *, offline: bool = False
+    locked: Locked, out: Path, cache: Cache, targets: Sequence[Cpu] | None = None
 ) -> dict[str, str]:
     """The paths under `out` that rendering would change, each `missing`, `changed` or `left over`."""
     stale = {}
     with cache.in_use():
-        files = _contents(locked, targets, cache, offline)
+        files = _contents(locked, targets, cache)
         for name, (data, executable) in files.items():
             wanted = sha256_file(data) if isinstance(data, Path) else hashlib.sha256(data).hexdigest()
             if not (out / name).is_file():

@@ -1,11 +1,11 @@
-"""The built-in builder's plans, as the files that `inside.steps` reads."""
+"""The built-in builder's plans, as the files that `inside.rendered` reads."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from envkit.in_image.steps import plans as steps
+from envkit.in_image.rendered import plans as steps
 from envkit.model.lock import File, Lock
 from envkit.model.platforms import CPUS, Cpu
 from envkit.plan import Compile, Part, Plan, RootPlan, make_plan

@@ -38,6 +38,7 @@ def lock_additions(locked: Locked, requirements: Sequence[str], cpu: Cpu, cache:
     wanted = _still_wanted(requirements, pins, marker_environment(cpu, lock.stack.python))
     if not wanted:
         return lock
+    cache.require_network("--with")
     definition = _definition(lock, wanted, cpu)
     now = datetime.datetime.now(datetime.UTC).strftime("%Y%m%dT%H%M%SZ")
     addresses = Addresses(cache.config, lock.stack.indexes, now, lock.stack.apt_repositories)

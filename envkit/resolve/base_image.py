@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from packaging.utils import canonicalize_name
 
-from envkit.in_image import layout
-from envkit.in_image.finish import Root
+from envkit.in_image.common import layout
+from envkit.in_image.root.finish import Root
 from envkit.model.definition import Definition
 from envkit.model.lock import Base, File
 from envkit.model.platforms import Cpu

@@ -12,7 +12,7 @@ import re
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from envkit.in_image.resources import usable_cores
+from envkit.in_image.common.resources import usable_cores
 from envkit.model.lock import Package
 from envkit.model.platforms import CPUS, NAMES, Cpu
 from envkit.model.stack import conda_name

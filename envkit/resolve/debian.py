@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envkit.in_image.steps import locations
+from envkit.in_image.common import locations
 from envkit.model.definition import AptRepository
 from envkit.model.lock import File, Package
 from envkit.model.platforms import CPUS, NAMES, Cpu

@@ -9,7 +9,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-from envkit.in_image.archives import ArchiveError, unpack_source
+from envkit.in_image.root.archives import ArchiveError, unpack_source
 from envkit.model import definition
 from envkit.model.lock import AddedFile, Program
 from envkit.model.stack import LoadedStack, is_executable, local_path

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envkit.in_image.index_pages import Link
+from envkit.in_image.common.index_pages import Link
 from envkit.model.cuda import is_nvidia_library
 from envkit.model.definition import Definition
 from envkit.model.lock import File, Lock, Package, Source

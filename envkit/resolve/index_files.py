@@ -17,7 +17,7 @@ from packaging.utils import (
 )
 from packaging.version import InvalidVersion, Version
 
-from envkit.in_image.index_pages import Link
+from envkit.in_image.common.index_pages import Link
 from envkit.model.platforms import Cpu
 
 log = logging.getLogger(__name__)

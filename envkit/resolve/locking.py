@@ -32,7 +32,7 @@ from envkit.resolve.sets import Sets
 from envkit.resolve.system import system
 from envkit.resolve.uv import Uv
 from envkit.store.cache import Cache
-from envkit.store.downloads import Downloader, Store
+from envkit.store.downloads import Downloader
 from envkit.support import progress
 from envkit.support.errors import InputError
 from envkit.support.wording import did_you_mean
@@ -44,6 +44,7 @@ def lock_stack(
     stack: LoadedStack, cache: Cache, *, upgrade: Collection[str] = (), fresh: bool = False
 ) -> Lock:
     """Keeps the pins of the stack's own or inherited lock, unless `fresh`. It does not write the result."""
+    cache.require_network(f"Locking {stack.name}")
     old, whole = (None, True) if fresh else _old_pins(stack)
     upgrade = _known(upgrade, old)
     try:
@@ -51,7 +52,7 @@ def lock_stack(
         with cache.in_use(), trust.exported(), progress.step(f"Locking {stack.name}") as step:
             lock = _resolve(stack, cache, Sets(old, upgrade, whole=whole))
             require_known_packages(lock)
-            lock = review.review(lock, Store(cache, Locked(stack.name, lock, stack.lock_path)))
+            lock = review.review(lock, Downloader.of(cache, Locked(stack.name, lock, stack.lock_path)))
             sources = "1 source" if len(lock.sources) == 1 else f"{len(lock.sources)} sources"
             step.summary = f"Locked {len(lock.packages)} files and {sources}"
     except InputError as error:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from envkit.in_image import git
-from envkit.in_image.archives import ArchiveError, unpack_source
+from envkit.in_image.common import git
+from envkit.in_image.root.archives import ArchiveError, unpack_source
 from envkit.model import definition
 from envkit.model.lock import File, Git, Source
 from envkit.model.recipe import Recipe, fill

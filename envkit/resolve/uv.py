@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 import uv
 
-from envkit.in_image.index_pages import Link
-from envkit.in_image.redaction import redact
+from envkit.in_image.common.index_pages import Link
+from envkit.in_image.common.redaction import redact
 from envkit.model.definition import Definition
 from envkit.model.lock_file import toml_value
 from envkit.model.platforms import Cpu

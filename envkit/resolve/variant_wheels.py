@@ -14,7 +14,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from envkit.formats.wheel import wheel_metadata
-from envkit.in_image.index_pages import Link
+from envkit.in_image.common.index_pages import Link
 from envkit.model import variants
 from envkit.model.definition import Definition
 from envkit.model.lock import File, Package

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from envkit.in_image.links import follow_links
+from envkit.in_image.common.links import follow_links
 from envkit.sandbox.runner import Bind
 from envkit.support.errors import InputError
 

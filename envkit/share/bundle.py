@@ -20,7 +20,7 @@ from envkit.share.bundle_format import (
 )
 from envkit.share.portable import write_portable_envkit
 from envkit.store.cache import Cache
-from envkit.store.downloads import Store, git_key, is_whole_checkout
+from envkit.store.downloads import Downloader, git_key, is_whole_checkout
 from envkit.support import parallel, progress, space
 from envkit.support.errors import InputError
 from envkit.support.files import MIB, human_size, replacing, sha256_file, sha256_json
@@ -39,28 +39,29 @@ def write_bundle(
     *,
     host: Cpu | None = None,
     with_envkit: bool = True,
-    offline: bool = False,
 ) -> Manifest:
     """Downloads what the cache lacks. `host` is the CPU that will build, by default this machine's."""
     if path.exists() and not path.is_file():
         raise InputError(
             f"Will not replace {path}: it is not a regular file.", remedy="Give --out a file name."
         )
-    plan, store = make_plan(locked.lock, platform, host or host_cpu()), Store(cache, locked, offline)
+    plan, downloader = make_plan(locked.lock, platform, host or host_cpu()), Downloader.of(cache, locked)
     files = sorted(plan.downloads(), key=lambda file: file.sha256)
-    needs = [(cache.config.cache_dir, file.size) for file in files if not store.has(file)]
+    needs = [(cache.config.cache_dir, file.size) for file in files if not downloader.has(file)]
     space.require_space([*needs, (path.parent, sum(file.size for file in files))], cache.root)
     with cache.in_use(), cache.scratch("bundle") as scratch, replacing(path) as staged:
         (scratch / LOCK).write_text(dump_lock(locked.lock))
         paths = {LOCK: scratch / LOCK}
-        store.fetch_all(files)
+        downloader.fetch_all(files)
         if with_envkit:
-            write_portable_envkit(locked.lock, plan.host, store, paths.setdefault(ENVKIT, scratch / ENVKIT))
+            write_portable_envkit(
+                locked.lock, plan.host, downloader, paths.setdefault(ENVKIT, scratch / ENVKIT)
+            )
         for git in filter(None, (job.source.git for job in plan.builds)):
-            folder = store.checkout(git.url, git.commit, git.tag)
+            folder = downloader.checkout(git.url, git.commit, git.tag)
             paths |= {f"git/{folder.name}/{name}": folder / name for name in _GIT_FILES}
         members = {name: Member(size=at.stat().st_size, sha256=sha256_file(at)) for name, at in paths.items()}
-        for file, blob in zip(files, parallel.each(store.fetch, files), strict=True):
+        for file, blob in zip(files, parallel.each(downloader.fetch, files), strict=True):
             paths[f"blobs/{file.sha256}"] = blob
             members[f"blobs/{file.sha256}"] = Member(size=blob.stat().st_size, sha256=file.sha256)
         manifest = Manifest(

@@ -10,7 +10,7 @@ from typing import IO, Annotated, NamedTuple
 
 from pydantic import Field, StringConstraints
 
-from envkit.in_image.layout import EPOCH
+from envkit.in_image.common.layout import EPOCH
 from envkit.model.base import Model, require_format
 from envkit.model.fields import Platform, Sha256
 from envkit.model.lock_file import MAX_SIZE

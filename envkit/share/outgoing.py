@@ -10,14 +10,12 @@ from envkit.formats import sif
 from envkit.formats.convert import sif_from_layers, sif_from_squashfs
 from envkit.formats.image_files import image_kind, read_image_info
 from envkit.formats.oci_layout import Layout
-from envkit.in_image.oci_writer import canonical
+from envkit.in_image.root.oci_writer import canonical
 from envkit.model import manifests
 from envkit.model.manifests import Descriptor, ImageConfig, Manifest, cpu_of, describe, verified
 from envkit.model.platforms import Cpu, parse_cpu
 from envkit.store import stamps
-from envkit.store.assembled import Assembled
 from envkit.store.cache import Cache
-from envkit.store.packing import pack, packed_at
 from envkit.support.errors import InputError
 from envkit.support.streams import file_chunks
 
@@ -67,16 +65,6 @@ def _sif(path: Path, digest: str, origin: Path) -> Outgoing:
     manifest = Manifest(config=config, layers=(layer,)).encode()
     blobs = [(config, lambda: [platform]), (layer, chunks)]
     return Outgoing(cpu, "sif", origin, manifests.MANIFEST, manifest, list(blobs), path)
-
-
-def from_assembled(image: Assembled, format: PushFormat, lock: Path, cache: Cache, scratch: Path) -> Outgoing:
-    """Packs it into `scratch`, unless it still lies where it was last written."""
-    cpu, existing = image.info.platform, packed_at(image, format, cache)
-    path, origin = existing or scratch / cpu, existing or lock
-    digest = pack(image, format, path, cache)
-    if format == "sif":
-        return _sif(path, digest, origin)
-    return _oci(Layout(path), Layout(path).image(), cpu, origin)
 
 
 def _from_layout(

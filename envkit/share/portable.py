@@ -12,7 +12,7 @@ import uv
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.model.lock import Lock
 from envkit.model.platforms import Cpu
 from envkit.net import trust
@@ -32,17 +32,17 @@ exec "$(dirname "$(readlink -f "$0")")/python/bin/python3" -I -m envkit "$@"
 """
 
 
-def write_portable_envkit(lock: Lock, host: Cpu, store: Downloader, path: Path) -> None:
+def write_portable_envkit(lock: Lock, host: Cpu, downloader: Downloader, path: Path) -> None:
     """Writes a gzipped tar of one folder, in which `envkit` is the command."""
     minor = lock.stack.python.rpartition(".")[0]
     site, prefix = f"python/lib/python{minor}/site-packages", layout.HOST_PYTHON_PREFIX
     files: dict[str, Path] = {}
-    trees = Trees(store, lock.stack.python, tuple).get_all(python_parts(lock, host, prefix, False), {})
+    trees = Trees(downloader, lock.stack.python, tuple).get_all(python_parts(lock, host, prefix, False), {})
     for tree in trees:
         for name, file in _files(tree.root / prefix.lstrip("/")):
             if name.startswith(("bin/", "lib/", "ssl/")):
                 files[f"python/{name}"] = file
-    for name, file in _files(_dependencies(minor, host, store)):
+    for name, file in _files(_dependencies(minor, host, downloader)):
         # The other programs are scripts that name this machine's Python.
         if name == "bin/uv" or not name.startswith("bin/"):
             files[f"python/{name}" if name == "bin/uv" else f"{site}/{name}"] = file
@@ -100,19 +100,19 @@ def _installed_pins() -> list[str]:
     return sorted(f"{name}=={version}" for name, version in versions.items())
 
 
-def _dependencies(python: str, host: Cpu, store: Downloader) -> Path:
+def _dependencies(python: str, host: Cpu, downloader: Downloader) -> Path:
     wanted, pins = _own_distribution().requires or [], _installed_pins()
 
     def make(staged: Path) -> None:
         command: list[str | Path] = [uv.find_uv_bin(), "pip", "install", "--target", staged, "-c", "-"]
         command += ["--python", sys.executable, "--python-version", python, "--only-binary=:all:"]
         command += ["--python-platform", f"{host}-manylinux_{GLIBC.replace('.', '_')}", "--system-certs"]
-        command += ["--no-config", "--cache-dir", store.cache.folder("uv")]
-        if store.offline:
+        command += ["--no-config", "--cache-dir", downloader.cache.folder("uv")]
+        if downloader.cache.offline:
             command.append("--offline")
         with progress.step("Fetching envkit's dependencies"), trust.exported():
             env = {k: v for k, v in os.environ.items() if not k.startswith("UV_") or k.startswith("UV_HTTP_")}
-            env["UV_DEFAULT_INDEX"] = store.addresses.bases("pypi")[0]
+            env["UV_DEFAULT_INDEX"] = downloader.addresses.bases("pypi")[0]
             done = process.capture([*command, *wanted], env=env, stdin="\n".join(pins))
         if done.returncode:
             raise FetchError(
@@ -120,4 +120,4 @@ def _dependencies(python: str, host: Cpu, store: Downloader) -> Path:
                 remedy="Check the network, or add --no-envkit if the other machine has envkit.",
             )
 
-    return store.cache.entry("dependencies", sha256_json([wanted, pins, python, host, GLIBC]), make)
+    return downloader.cache.entry("dependencies", sha256_json([wanted, pins, python, host, GLIBC]), make)

@@ -93,6 +93,7 @@ def pull(
         raise InputError(
             f"{out} is not a folder.", remedy="Give --out a folder; the SIF is written inside it."
         )
+    cache.require_network("A pull")
     registry = connect(reference, plain_http=plain_http)
     image = resolve_image(registry, cpu)
     path = (out / _file_name(registry.reference, image.cpu or cpu)).resolve()

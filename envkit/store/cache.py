@@ -8,12 +8,12 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envkit.support import process, progress
-from envkit.support.errors import BuildError
+from envkit.support.errors import BuildError, FetchError
 from envkit.support.files import CLAIM, NO_LOCKS, PARTIAL, claim, remove, replacing, writer_id
 
 if TYPE_CHECKING:
@@ -40,6 +40,18 @@ class Cache:
     @property
     def root(self) -> Path:
         return self.config.cache_dir / LAYOUT
+
+    @property
+    def offline(self) -> bool:
+        return self.config.offline
+
+    def configured(self, **settings: object) -> "Cache":
+        """The same cache, with those keys of the config changed."""
+        return replace(self, config=self.config.model_copy(update=settings))
+
+    def require_network(self, what: str) -> None:
+        if self.offline:
+            raise FetchError(f"{what} needs the network, which is off.", remedy="Drop --offline.")
 
     @property
     def read_only(self) -> bool:

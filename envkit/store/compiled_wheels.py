@@ -1,4 +1,4 @@
-"""Compiled wheels in the cache, each found by the inputs of its compile."""
+"""Compiled wheels and programs in the cache, each found by the inputs of its compile."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -40,7 +40,7 @@ def is_cached(job: Compile, cache: Cache) -> bool:
 def recompile_reason(job: Compile, cache: Cache) -> str:
     """How the nearest cached wheel of this package differs. Those of `verify` are compared apart."""
     differences = []
-    wanted = (job.name, job.facts["CPU"], job.facts.get("purpose"))
+    wanted = (job.name, job.cpu, job.inputs().get("purpose"))
     for record in map(_record_in, cache.folder("wheels").glob("[0-9a-f]*")):
         if record and (record.name, record.inputs.get("CPU"), record.inputs.get("purpose")) == wanted:
             differences.append(describe_changes(record.inputs, job.inputs()))
@@ -54,7 +54,7 @@ def wheel_entry(job: Compile, cache: Cache, fill: Callable[[Path], Record]) -> P
         record = fill(staged)
         (staged / RECORD).write_text(record.encode())
 
-    return next(cache.entry("wheels", job.key, make, lambda folder: bool(wheel_in(folder))).glob("*.whl"))
+    return next(cache.entry("wheels", job.key, make, lambda folder: bool(wheel_in(folder))).glob(job.output))
 
 
 def share_wheel(wheel: Path, shared: SharedWheels) -> None:

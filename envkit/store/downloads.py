@@ -12,8 +12,8 @@ from pathlib import Path
 
 import uv
 
-from envkit.in_image import git, index_pages
-from envkit.in_image.archives import MAX_BYTES
+from envkit.in_image.common import git, index_pages
+from envkit.in_image.root.archives import MAX_BYTES
 from envkit.model.lock import File, Package, Source
 from envkit.model.locked import Locked
 from envkit.model.manifests import Descriptor
@@ -33,13 +33,16 @@ CONNECTIONS = 8
 class Downloader:
     """What locking and building share. Local paths are relative to `lock_path`."""
 
-    def __init__(self, cache: Cache, addresses: Addresses, lock_path: Path, offline: bool = False) -> None:
+    def __init__(self, cache: Cache, addresses: Addresses, lock_path: Path) -> None:
         self.cache = cache
         self.addresses = addresses
-        self.offline = offline
         self._lock_path = lock_path
         self._verified: set[str] = set()
         addresses.default_index = functools.cache(self._default_index)
+
+    @classmethod
+    def of(cls, cache: Cache, locked: Locked) -> "Downloader":
+        return cls(cache, Addresses.of_lock(cache.config, locked.lock.stack), locked.path)
 
     def _default_index(self) -> str:
         """uv's answer, kept for as long as the same uv is installed."""
@@ -76,7 +79,7 @@ class Downloader:
             if sha256_file(staged) != file.sha256:
                 raise InputError(f"{file.path} changed since it was locked.", remedy="Run `envkit lock`.")
             return
-        if self.offline:
+        if self.cache.offline:
             raise FetchError(
                 f"{file.filename} is not in the cache, or is damaged there, and the network is off.",
                 remedy="Build once without --offline, or use a bundle.",
@@ -160,7 +163,7 @@ class Downloader:
         """A cache folder with `source.tar`, its `sha256`, and `commits` by submodule path."""
 
         def make(staged: Path) -> None:
-            if self.offline:
+            if self.cache.offline:
                 raise FetchError(
                     f"{url} is not in the cache, and the network is off.", remedy="Drop --offline."
                 )
@@ -186,11 +189,6 @@ class Downloader:
             return self.checkout(source.git.url, source.git.commit, source.git.tag) / "source.tar"
         assert source.archive
         return self.fetch(source.archive)
-
-
-class Store(Downloader):
-    def __init__(self, cache: Cache, locked: Locked, offline: bool = False) -> None:
-        super().__init__(cache, Addresses.of_lock(cache.config, locked.lock.stack), locked.path, offline)
 
 
 def git_key(commit: str, tag: str) -> str:

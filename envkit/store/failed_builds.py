@@ -12,12 +12,12 @@ KIND = "failed-builds"
 
 
 def _entry(job: Compile, cache: Cache) -> Path:
-    return cache.root / KIND / f"{job.name}-{job.facts['CPU']}"
+    return cache.root / KIND / f"{job.name}-{job.cpu}"
 
 
 def _tree(job: Compile, entry: Path) -> Path:
     """Named after the source and its patches, so that a tree of other code is never taken for this one."""
-    return entry / sha256_json([job.facts["source"], job.job["patches"]])[:16]
+    return entry / sha256_json([str(job.facts["source"]), job.job["patches"]])[:16]
 
 
 def keep_failure(job: Compile, build: Path, cache: Cache) -> None:

@@ -14,7 +14,7 @@ from envkit.formats.nodes import File, Folder, Link, Node, overlay, walk
 from envkit.formats.oci_layers import WHITEOUT
 from envkit.formats.oci_layout import Layout
 from envkit.formats.tree import Tree, tree_entries, tree_file
-from envkit.in_image.oci_writer import add_image, canonical, image_config
+from envkit.in_image.root.oci_writer import add_image, canonical, image_config
 from envkit.model import manifests
 from envkit.store.assembled import Assembled
 from envkit.store.cache import Cache

@@ -30,7 +30,8 @@ REVISION = 3
 """Raised whenever the same trees come to be packed into other bytes."""
 
 
-def parse_formats(text: str) -> list[Format]:
+def parse_formats(given: str | Sequence[str]) -> list[Format]:
+    text = given if isinstance(given, str) else ",".join(given)
     words = [word.strip() for word in text.lower().split(",")]
     for word in words:
         if word not in FORMATS:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from envkit.formats.tree import Entry, Tree, is_intact, matches, seal
-from envkit.in_image import finish as finishing
-from envkit.in_image.archives import Destination
-from envkit.in_image.emulate import wrap_programs
-from envkit.in_image.layout import EMULATOR
+from envkit.in_image.common.layout import EMULATOR
+from envkit.in_image.root import finish as finishing
+from envkit.in_image.root.archives import Destination
+from envkit.in_image.root.emulate import wrap_programs
 from envkit.model.platforms import Cpu
+from envkit.plan import revisions
 from envkit.store.cache import Cache
 from envkit.store.whole_folders import whole_folder
 from envkit.support.errors import BuildError
@@ -97,15 +98,18 @@ def finished_tree(
     trees: Sequence[Tree],
     spec: finishing.Finish,
     cache: Cache,
-    then: Callable[[Path], list[str]] | None = None,
+    after: Callable[[Path], list[str]] | None = None,
 ) -> Tree:
-    """The tree that, laid over `trees`, makes them a working root. `then` may write more, and names it."""
+    """The tree that, laid over `trees`, makes them a working root.
+
+    `after` may write more files, and returns their paths.
+    """
 
     def make(staged: Path) -> None:
         linked = staged / "linked"
         staged.mkdir()
         _link(trees, linked)
-        written = finishing.finish(linked, spec).written + (then(linked) if then else [])
+        written = finishing.finish(linked, spec).written + (after(linked) if after else [])
         changes = Destination(staged / "root")
         for path in dict.fromkeys(written):
             if (linked / path).is_symlink():
@@ -122,7 +126,7 @@ def finished_tree(
             cache.checked.add(whole_folder(cache, "roots", _folder_key(folders), linked.rename))
         remove(linked)
 
-    key = sha256_json([finishing.VERSION, root_key(trees), spec, bool(then)])
+    key = sha256_json([revisions.ROOT, root_key(trees), spec, bool(after)])
     return Tree(
         "envkit", "envkit", cache.entry("trees", key, make, lambda folder: is_intact(Tree("", "", folder)))
     )

@@ -12,9 +12,9 @@ log = logging.getLogger(__name__)
 
 
 class SharedWheels:
-    def __init__(self, cache: Cache, offline: bool = False) -> None:
+    def __init__(self, cache: Cache) -> None:
         stores = [open_store(location, cache) for location in cache.config.wheel_caches]
-        self._stores = [store for store in stores if not (offline and store.remote)]
+        self._stores = [store for store in stores if not (cache.offline and store.remote)]
         self._unreadable: set[str] = set()
         self._unwritable: set[str] = set()
         self._damaged: set[tuple[str, str]] = set()

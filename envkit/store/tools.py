@@ -4,26 +4,19 @@ import shutil
 import threading
 from pathlib import Path
 
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.model.lock import Lock
 from envkit.model.platforms import CPUS, NAMES, host_cpu
-from envkit.net.addresses import Addresses
 from envkit.plan.parts import emulator_parts, qemu_program, tool_parts
-from envkit.store.cache import Cache
 from envkit.store.downloads import Downloader
 from envkit.store.package_trees import Trees
 from envkit.store.roots import link_root, root_key
 
 
 class Tools:
-    def __init__(
-        self, lock: Lock, cache: Cache, offline: bool = False, store: Downloader | None = None
-    ) -> None:
-        self._lock, self._cache, self._host = lock, cache, host_cpu()
-        addresses = Addresses(cache.config, lock.stack.indexes, lock.stack.debian_snapshot)
-        self.trees = Trees(
-            store or Downloader(cache, addresses, Path(), offline), lock.stack.python, self.python
-        )
+    def __init__(self, lock: Lock, downloader: Downloader) -> None:
+        self._lock, self._cache, self._host = lock, downloader.cache, host_cpu()
+        self.trees = Trees(downloader, lock.stack.python, self.python)
         self._roots: dict[bool, Path] = {}
         self._preparing = threading.Lock()
 

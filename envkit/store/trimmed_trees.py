@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from envkit.formats.tree import Tree, discard_damaged, is_intact, seal, tree_entries
-from envkit.in_image import gpu_trim
-from envkit.in_image.gpu_trim import Change
+from envkit.in_image.root import gpu_trim
+from envkit.in_image.root.gpu_trim import Change
+from envkit.plan import revisions
 from envkit.store.cache import Cache
 from envkit.support.files import holds_json, link_or_copy, sha256_json
 
@@ -32,7 +33,7 @@ def _require_true_copy(original: Tree, trimmed: Tree, changes: Sequence[Change])
 
 def trimmed_tree(tree: Tree, gpus: Sequence[str], cache: Cache) -> tuple[Tree, list[Change]]:
     """The tree itself, if it holds nothing to remove."""
-    key = sha256_json(["trimmed", gpu_trim.VERSION, tree.key, sorted(gpus)])
+    key = sha256_json(["trimmed", revisions.ROOT, tree.key, sorted(gpus)])
 
     def make(staged: Path) -> None:
         shutil.copytree(tree.root, staged / "root", symlinks=True, copy_function=link_or_copy)
@@ -57,5 +58,5 @@ def report_tree(changes: Mapping[str, Sequence[Change]], cache: Cache) -> Tree:
         gpu_trim.write_report(staged / "root", changes)
         seal(staged)
 
-    key = sha256_json(["trim-report", gpu_trim.VERSION, changes])
+    key = sha256_json(["trim-report", revisions.ROOT, changes])
     return Tree("envkit", "envkit", cache.entry("trees", key, make, _is_sound))

@@ -28,6 +28,13 @@ def _unpack_file(path: Path, into: Path) -> None:
         image.unpack(into)
 
 
+def unpack_image(path: Path, into: Path, platform: str | None = None) -> None:
+    if image_kind(path.absolute()) == "oci":
+        _unpack_layout(Layout(path), platform, into)
+    else:
+        _unpack_file(path, into)
+
+
 def unpack_built(path: Path, cache: Cache, platform: str | None = None) -> Unpacked:
     """An OCI layout, SIF or squashfs is unpacked into the cache, once. A folder is used where it lies."""
     kind = image_kind(path.absolute())

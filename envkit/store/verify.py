@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envkit.formats.squashfs.compression import CODECS
 from envkit.formats.tree import Tree, is_intact
-from envkit.store import assembled, built_programs, layers, pieces, trimmed_trees
+from envkit.store import assembled, layers, pieces, trimmed_trees
 from envkit.store.cache import Cache
 from envkit.store.compiled_wheels import wheel_in
 from envkit.store.downloads import is_whole_checkout
@@ -78,7 +78,6 @@ _CHECKS: dict[str, Callable[[Path], bool]] = {
     "trees": _is_whole_tree,
     "overlays": _is_whole_tree,
     "wheels": lambda folder: bool(wheel_in(folder)),
-    built_programs.KIND: built_programs.is_whole_program,
     pieces.KIND: _is_whole_piece,
     layers.KIND: layers.layer_is_sound,
     **dict.fromkeys(_JSON_KINDS, holds_json),

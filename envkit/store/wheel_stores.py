@@ -14,7 +14,7 @@ from typing import Annotated, Protocol
 from pydantic import StringConstraints
 
 from envkit.model.base import Model, require_format
-from envkit.model.fields import PackageName, Sha256
+from envkit.model.fields import Sha256
 from envkit.model.manifests import TITLE, Manifest
 from envkit.store.cache import Cache
 from envkit.support.errors import InputError
@@ -27,11 +27,11 @@ _RECHECK_SECONDS = 24 * 3600
 
 
 class Record(Model):
-    """What a wheel is, and all that it was compiled from."""
+    """A wheel or the tar of a program, and all that it was compiled from."""
 
     format: int = FORMAT
-    name: PackageName
-    file: Annotated[str, StringConstraints(pattern=r"^\w[^/\x00]{0,240}\.whl$")]
+    name: Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*$")]
+    file: Annotated[str, StringConstraints(pattern=r"^\w[^/\x00]{0,240}\.(whl|tar)$")]
     sha256: Sha256
     inputs: dict[str, str]
 
@@ -81,7 +81,7 @@ class FolderStore:
         return self._folder / f"{name}-{key}.json"
 
     def _wheel_path(self, record: Record) -> Path:
-        return self._folder / f"{record.name}-{record.sha256}.whl"
+        return self._folder / f"{record.name}-{record.sha256}{Path(record.file).suffix}"
 
     def _record(self, name: str, key: str) -> Record | None:
         path = self._record_path(name, key)

@@ -1,6 +1,6 @@
 """Every failure that a user is meant to see, with its exit status."""
 
-from envkit.in_image.redaction import redact
+from envkit.in_image.common.redaction import redact
 
 
 class EnvkitError(Exception):

@@ -17,6 +17,7 @@ from typing import Any
 
 from envkit.support.errors import InputError
 
+StrPath = str | os.PathLike[str]
 MIB = 1 << 20
 MAX_NESTING = 32
 PARTIAL, CLAIM = ".partial", ".claim"

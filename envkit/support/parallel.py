@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from envkit.in_image import resources
+from envkit.in_image.common import resources
 from envkit.support import process
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from envkit.in_image.redaction import redact
+from envkit.in_image.common.redaction import redact
 from envkit.support.errors import BuildError
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
-from envkit.in_image.resources import usable_cores
+from envkit.in_image.common.resources import usable_cores
 from envkit.support import process
 from envkit.support.files import MIB
 from envkit.support.progress import Step

@@ -8,7 +8,7 @@ import pytest
 import envkit
 from envkit.cli import COMMANDS
 
-PAGE = (Path(__file__).parents[2] / "docs/api.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
 
 
 def test_the_examples_run_in_order(tmp_path):

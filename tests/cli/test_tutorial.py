@@ -14,7 +14,7 @@ from tests.helpers.registry import running_registry
 from tests.helpers.slurm import slurm
 from tests.helpers.stacks import write_files
 
-PAGE = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/start/tutorial.md").read_text()
 
 
 @pytest.mark.slow

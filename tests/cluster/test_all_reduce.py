@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from envkit.check import all_reduce
+from envkit.check.checks import Selection
 from envkit.cluster.check import Allocation, Step, _all_reduce
 from envkit.model.config import Site
-from envkit.run import all_reduce
-from envkit.run.checks import Selection
 
 FIXTURES = Path(__file__).with_name("fixtures")
 FELL_BACK = "nccl-fell-back-to-sockets"

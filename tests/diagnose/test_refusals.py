@@ -13,7 +13,7 @@ from envkit.model.lock import Lock, Package, Settings, Source, Use
 from envkit.model.locked import Locked
 from envkit.model.recipe import Recipe, Rule
 from envkit.model.stack import read_recipe
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from envkit.support import shipped
 from envkit.support.errors import InputError
 from envkit.support.files import sha256_file
@@ -58,7 +58,7 @@ class Stack:
         settings = Settings(cuda=cuda, gpus=gpus, allow=allow, **system)
         parts = {"packages": self.packages, "sources": self.sources, "recipes": self.recipes}
         lock = Lock(definition="0" * 64, stack=settings, **parts)
-        return review(lock, Store(self.cache, Locked("stack", lock, self.folder / "stack.lock")))
+        return review(lock, Downloader.of(self.cache, Locked("stack", lock, self.folder / "stack.lock")))
 
     def refusal(self, **settings):
         with pytest.raises(InputError) as caught:

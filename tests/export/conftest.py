@@ -68,11 +68,13 @@ def hello():
 
 @pytest.fixture(scope="session")
 def stack(hello, tmp_path_factory, warm_cache):
-    from envkit.build.pipeline import compile_wheels
+    from envkit.builder.builder import Builder
     from envkit.model.locked import Locked
 
     # Done first, while the real index still serves the toolchain.
-    wheels = compile_wheels(Locked("hello", hello, shipped.LOCKFILES / "hello.lock"), host_cpu(), warm_cache)
+    wheels = Builder(
+        Locked("hello", hello, shipped.LOCKFILES / "hello.lock"), host_cpu(), warm_cache
+    ).wheels()
     top = tmp_path_factory.mktemp("export")
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Quiet, directory=top))
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -8,7 +8,7 @@ from envkit.export.sbom import bill_of_materials
 from envkit.model.lock import AddedFile, Base, File, Git, Package, Program, Use
 from envkit.model.locked import Locked
 from envkit.model.platforms import host_cpu
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from envkit.support.source_folders import folder_digest
 from tests.export.conftest import locked_wheel, make_wheel
 from tests.helpers import envkit
@@ -130,7 +130,7 @@ def test_licences_are_read_from_wheels_and_sources(hello, cache, tmp_path, caplo
     archive = File(origin="local", path="source", size=1, sha256=folder_digest(tmp_path / "source"))
     sources = (hello.sources[0].model_copy(update={"archive": archive}),)
     lock = hello.model_copy(update={"packages": (*hello.packages, *wheels), "sources": sources})
-    store = Store(cache, Locked("x", lock, tmp_path / "x.lock"), offline=True)
+    store = Downloader.of(cache.configured(offline=True), Locked("x", lock, tmp_path / "x.lock"))
     found = named(bill_of_materials(lock, host_cpu(), "x", store))
     assert [found[name].get("licenses") for name in declared] == [it for _, it in declared.values()]
     assert found["hello-cuda"]["licenses"] == [{"expression": "BSD-3-Clause"}]

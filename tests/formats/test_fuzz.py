@@ -21,7 +21,7 @@ from envkit.formats.convert import recompress_sif
 from envkit.formats.elf import open_elf
 from envkit.formats.image_files import image_compression, read_image_info, squashfs_start
 from envkit.formats.squashfs.read import reading
-from envkit.in_image.gpu_trim import trim_tree
+from envkit.in_image.root.gpu_trim import trim_tree
 from envkit.store.packing import pack
 from envkit.support.errors import EnvkitError
 from tests.helpers import require

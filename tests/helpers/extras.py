@@ -1,4 +1,4 @@
-"""The example of docs/extras.md, as files."""
+"""The example of docs/guides/extras.md, as files."""
 
 import contextlib
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.helpers.apt import running_repository
 from tests.helpers.stacks import write_files
 
-PAGE = Path(__file__).parents[2] / "docs/extras.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/extras.md"
 OUTPUT = r"Hello from the image\n/opt/conda/bin/zstd\n\d+ working GPUs, \d+ NUMA nodes\n"
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 import zstandard
 
 from envkit.formats.tree import Tree, seal
-from envkit.in_image.layout import IMAGE_INFO
-from envkit.in_image.oci_writer import canonical
+from envkit.in_image.common.layout import IMAGE_INFO
+from envkit.in_image.root.oci_writer import canonical
 from envkit.model import manifests
 from envkit.model.image_info import ImageInfo
 from envkit.model.manifests import Index, Manifest, describe, digest_of

@@ -11,7 +11,7 @@ import zipfile
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
-from envkit.in_image.index_pages import project_of
+from envkit.in_image.common.index_pages import project_of
 
 
 def wheel(name, version, requires=(), tag="py3-none-any", files=None):

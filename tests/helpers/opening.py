@@ -1,11 +1,14 @@
 """Stacks and images as the values that the lower layers take."""
 
-from envkit.api.references import ImageSource, find_stack, lock_of
+from envkit.images.origins import find_origin
+from envkit.model.image_info import Unpacked
 
 
 def open_locked(reference, cache):
-    return lock_of(find_stack(reference), cache)
+    return find_origin(str(reference)).image(cache).locked
 
 
 def open_image(reference, cache, platform=None):
-    return ImageSource.open(reference, cache, platform).unpacked()
+    image = find_origin(str(reference)).image(cache, platform)
+    with image.opened() as root:
+        return Unpacked(image.info, root)

@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from tests.build.faults.harness import mirror
+from tests.builder.faults.harness import mirror
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from envkit.model.locked import Locked
 from envkit.model.platforms import host_cpu
 from envkit.plan import make_plan
 from envkit.store.cache import Cache
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from envkit.store.tools import Tools
 from envkit.support import parallel, shipped
 from envkit.support.source_folders import folder_digest
@@ -163,11 +163,11 @@ def first_user(cache_dir):
     os.chmod(top.name, 0o755)
     user = User(Path(top.name, "first"), tiny_lock(Path(top.name, "stack")))
     user.folder.mkdir()
-    plan, store = plan_of(user.lock), Store(warm_cache, locked(user.lock))
+    plan, store = plan_of(user.lock), Downloader.of(warm_cache, locked(user.lock))
     parts = [part for part in {*plan.image, *plan.tools, *plan.compiles[0].root.parts} if part.package]
     with warm_cache.in_use():
         link(parallel.each(store.fetch, plan.downloads(), 8), user.root / "blobs")
-        trees = Tools(read_lock(user.lock), warm_cache, store=store).trees.get_all(parts, {})
+        trees = Tools(read_lock(user.lock), store).trees.get_all(parts, {})
         link({tree.folder for tree in trees}, user.root / "trees")
     user.digest = user.build()["digest"]
     return user

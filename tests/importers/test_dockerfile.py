@@ -200,7 +200,7 @@ def test_a_bad_dockerfile_is_refused(imported, text, message):
 
 
 def test_the_example_in_the_docs_is_what_init_writes(project):
-    page = (Path(__file__).parents[2] / "docs/importing.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/importing.md").read_text()
     recipe, expected = (
         re.search(rf"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("dockerfile", "toml")
     )

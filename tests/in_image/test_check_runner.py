@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from envkit.in_image.gpu_targets import runs_on
+from envkit.check.check_report import junit, read_report
+from envkit.in_image.common.gpu_targets import runs_on
 from envkit.plan.image import check_runner
-from envkit.run.check_report import junit, read_report
 from tests.helpers.stand_in_driver import stand_in_driver
 
 

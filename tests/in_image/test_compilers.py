@@ -1,7 +1,7 @@
 import pytest
 
-from envkit.in_image.compilers import nvcc_arguments
-from envkit.in_image.resources import jobs_for
+from envkit.in_image.common.resources import jobs_for
+from envkit.in_image.compiling.compilers import nvcc_arguments
 from tests.helpers.stacks import write_files
 
 

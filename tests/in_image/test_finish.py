@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
-from envkit.in_image import bytecode, layout
-from envkit.in_image.driver_stub import driver_stub
-from envkit.in_image.finish import Finish, finish
+from envkit.in_image.common import layout
+from envkit.in_image.root import bytecode
+from envkit.in_image.root.driver_stub import driver_stub
+from envkit.in_image.root.finish import Finish, finish
 from envkit.model.platforms import host_cpu
 from tests.helpers import require
 

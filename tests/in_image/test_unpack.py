@@ -4,9 +4,10 @@ import tarfile
 import pytest
 import zstandard
 
-from envkit.in_image import bytecode, layout
-from envkit.in_image.archives import ArchiveError, unpack_source
-from envkit.in_image.unpack import Placement, unpack
+from envkit.in_image.common import layout
+from envkit.in_image.root import bytecode
+from envkit.in_image.root.archives import ArchiveError, unpack_source
+from envkit.in_image.root.unpack import Placement, unpack
 from tests.helpers.index import wheel
 
 

@@ -8,8 +8,9 @@ import zipfile
 import pytest
 import uv
 
-from envkit.in_image import layout, wheel_install
-from envkit.in_image.unpack import Placement, unpack
+from envkit.in_image.common import layout
+from envkit.in_image.root import wheel_install
+from envkit.in_image.root.unpack import Placement, unpack
 from envkit.model.config import Config
 from envkit.model.lock import Package
 from envkit.net.addresses import Addresses
@@ -47,9 +48,9 @@ def write_wheel(folder, files):
     return folder / name
 
 
-def trees_in(folder, offline=False):
+def trees_in(folder):
     cache = Cache(Config(cache_dir=folder / "cache"))
-    store = Downloader(cache, Addresses(cache.config, {}, "0"), folder / "stack.lock", offline)
+    store = Downloader(cache, Addresses(cache.config, {}, "0"), folder / "stack.lock")
     return Trees(store, PYTHON, lambda: [sys.executable])
 
 
@@ -83,26 +84,6 @@ def test_a_wheel_is_installed_as_uv_installs_it(tmp_path):
     ours = tmp_path / "root/opt/venv"
     assert listing(ours, layout.PYTHON) == listing(theirs, f"{theirs}/bin/python", of_the_venv)
     assert (ours / "lib64").readlink() == (theirs / "lib64").readlink()
-
-
-@pytest.mark.parametrize("name", [None, *ONCE_WRONG])
-def test_a_tree_of_the_first_release_is_kept_unless_that_release_installed_it_wrongly(tmp_path, name):
-    part = part_of(write_wheel(tmp_path, ORDINARY | ({name: ONCE_WRONG[name]} if name else {})))
-    trees = trees_in(tmp_path)
-    tree = trees.get(part)
-    assert (tree.key == trees.key(part, part.package.sha256)) == (name is None)
-    remove(tmp_path / part.package.path)
-    remove(tree.folder.parents[1] / "blobs")
-    assert trees_in(tmp_path).has(part) and trees_in(tmp_path).get(part) == tree
-
-
-def test_an_older_tree_is_used_with_a_warning_when_its_wheel_cannot_be_fetched(tmp_path, caplog):
-    file = write_wheel(tmp_path, ORDINARY)
-    tree = trees_in(tmp_path).get(part_of(file))
-    remove(tree.folder / "same-in-all-releases")
-    remove(tree.folder.parents[1] / "blobs")
-    assert trees_in(tmp_path, offline=True).get(part_of(file, "pypi")) == tree
-    assert "as an older envkit unpacked them" in caplog.text
 
 
 @pytest.mark.parametrize(

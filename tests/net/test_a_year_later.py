@@ -16,7 +16,7 @@ from envkit.model.platforms import NAMES, host_cpu
 from envkit.plan import make_plan
 from envkit.resolve import debian as resolver
 from envkit.store.cache import Cache
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from tests.helpers import require
 from tests.helpers.snapshots import running_debian
 from tests.helpers.tiny import link, locked
@@ -65,7 +65,7 @@ def signed_lists(paragraphs, date, signer):
 def test_it_still_builds(warm_cache, tmp_path, monkeypatch):
     (definition := tmp_path / "stack.toml").write_text(DEFINITION)
     first = Stack.open(definition, cache=warm_cache).lock()
-    store = Store(warm_cache, locked(tmp_path / "stack.lock"))
+    store = Downloader.of(warm_cache, locked(tmp_path / "stack.lock"))
     downloads = {file: store.fetch(file) for file in make_plan(first, host_cpu(), host_cpu()).downloads()}
     debs = {it.name: it for it in first.packages if it.path.endswith((f"_{ARCH}.deb", "_all.deb"))}
     start = datetime.datetime.strptime(first.stack.debian_snapshot, resolver.SNAPSHOT_FORMAT)

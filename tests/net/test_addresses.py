@@ -15,10 +15,10 @@ from envkit.net.addresses import Addresses
 from envkit.render.addresses import address_words, public_addresses
 from envkit.render.contents import _busybox
 from envkit.store.cache import Cache
-from envkit.store.downloads import Downloader, Store
+from envkit.store.downloads import Downloader
 from envkit.support import shipped
 from envkit.support.errors import FetchError, InputError
-from tests.build.faults.harness import mirror
+from tests.builder.faults.harness import mirror
 from tests.helpers.snapshots import running_debian
 from tests.helpers.tiny import locked
 
@@ -64,10 +64,10 @@ def fetch(request, tmp_path, warm_cache):
         )
         if request.param == "step":
             (tmp_path / "entry").write_text(file.model_dump_json())
-            command = [sys.executable, "-m", "envkit.in_image.steps", "fetch", tmp_path / "entry", out]
+            command = [sys.executable, "-m", "envkit.in_image.rendered", "fetch", tmp_path / "entry", out]
         else:
             path = shipped.LOCKFILES / "hello-cuda-slim.lock"
-            busybox = _busybox(read_lock(path), host_cpu(), Store(warm_cache, locked(path)))
+            busybox = _busybox(read_lock(path), host_cpu(), Downloader.of(warm_cache, locked(path)))
             script, env["PATH"] = shipped.TEMPLATES / "bootstrap.sh", str(tmp_path)
             command = [busybox, "sh", script, "fetch", file.sha256, file.origin, file.path, out]
         done = subprocess.run(command, env=env, capture_output=True, text=True)

@@ -2,14 +2,14 @@
 
 import pytest
 
-from envkit.in_image import redaction
-from envkit.in_image.redaction import holds_token, redact
+from envkit.in_image.common import redaction
+from envkit.in_image.common.redaction import holds_token, redact
 from envkit.model.config import Config
 from envkit.net import http
 from envkit.net.addresses import Addresses
 from envkit.render.addresses import address_words, public_addresses
 from envkit.support.errors import FetchError
-from tests.build.faults.harness import mirror
+from tests.builder.faults.harness import mirror
 from tests.helpers import envkit
 
 SECRET = "Zk3x9Qm2Lp7w"

@@ -1,6 +1,6 @@
 import pytest
 
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.model.lock import Use
 from envkit.model.lock_file import read_lock
 from envkit.plan import make_plan

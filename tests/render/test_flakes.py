@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from envkit.model.platforms import CPUS, host_cpu
 from envkit.render.folder import render
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from envkit.support import shipped
 from tests.helpers.opening import open_locked
 from tests.helpers.rendered import nix, run
@@ -59,7 +59,9 @@ def test_the_repositorys_flake_offers_envkit_and_the_outputs_of_a_lock(tmp_path,
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = {it.name: it.specifier for it in map(Requirement, project["dependencies"])}
     locked = open_locked("hello-cuda", warm_cache)
-    Store(warm_cache, locked).fetch_all(it for it in locked.lock.packages if it.name == "busybox-static")
+    Downloader.of(warm_cache, locked).fetch_all(
+        it for it in locked.lock.packages if it.name == "busybox-static"
+    )
     text = NIXPKGS.replace("BLOBS", f"{warm_cache.root}/blobs").replace(
         "BIN", str(Path(sys.executable).parent)
     )

@@ -3,13 +3,13 @@
 from envkit.model.lock import Git, Source, Use
 from envkit.model.platforms import CPUS, NAMES, host_cpu
 from envkit.render.folder import render
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from tests.helpers.git import commit, git, git_daemon
 from tests.helpers.rendered import changed_lock, run
 
 PLACE = """
 import sys; from pathlib import Path; sys.path.append("builder")
-from inside.steps import plans, sources
+from inside.rendered import plans, sources
 folder = Path("plans/compile-hello-cuda")
 sources.place_source(plans.read_plan(folder), folder, Path(sys.argv[1]).resolve())
 """
@@ -24,7 +24,7 @@ def test_a_git_source_comes_from_a_mirror_with_its_submodules_or_from_nix(tmp_pa
     locked, out = changed_lock(tmp_path / "git.lock", sources=(source,)), tmp_path / "out"
     render(locked, out, warm_cache)
     for package in locked.lock.select(Use.bootstrap(host_cpu())):
-        (tmp_path / package.sha256).write_bytes(Store(warm_cache, locked).fetch(package).read_bytes())
+        (tmp_path / package.sha256).write_bytes(Downloader.of(warm_cache, locked).fetch(package).read_bytes())
     builder = out / "builder"
     env = {"ENVKIT_DOWNLOADS": str(tmp_path), "ENVKIT_ADDRESSES": str(out / "addresses.txt")}
     run([builder / NAMES[host_cpu()].debian / "busybox", "sh", builder / "bootstrap.sh", builder], env)

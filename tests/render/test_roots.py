@@ -3,9 +3,9 @@
 import json
 
 from envkit import Stack
-from envkit.in_image.steps.roots import unpack_parts
+from envkit.in_image.rendered.roots import unpack_parts
 from envkit.model.platforms import host_cpu
-from tests.build.test_trimming import library
+from tests.builder.test_trimming import library
 from tests.helpers.images import listing
 from tests.helpers.index import wheel
 from tests.helpers.opening import open_image

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from envkit.in_image.driver import find_driver
-from envkit.in_image.steps import download
-from envkit.in_image.steps.plans import File, StepError
+from envkit.in_image.common.driver import find_driver
+from envkit.in_image.rendered import download
+from envkit.in_image.rendered.plans import File, StepError
 from tests.helpers import free_port
 from tests.helpers.index import running_index
 from tests.helpers.rendered import run
@@ -20,7 +20,7 @@ WHEEL = File(origin="pypi", path="a-1-py3-none-any.whl", size=5, sha256=hashlib.
 def secrets(tmp_path, monkeypatch):
     (folder := tmp_path / "secrets").mkdir()
     monkeypatch.setattr(download, "SECRETS", folder)
-    monkeypatch.setattr("envkit.in_image.retry.PAUSES", (0,))
+    monkeypatch.setattr("envkit.in_image.common.retry.PAUSES", (0,))
     monkeypatch.setenv("ENVKIT_DOWNLOADS", str(tmp_path))
     download.addresses.cache_clear()
     yield folder
@@ -69,7 +69,7 @@ def test_a_compiles_children_have_unix_sockets_and_no_network():
         )
         start = f"import subprocess, sys; sys.exit(subprocess.call([sys.executable, '-c', {child!r}]))"
         run([sys.executable, "-c", start])
-        forbid = "from envkit.inside.steps.compiling import forbid_network; forbid_network(); "
+        forbid = "from envkit.in_image.rendered.compiling import forbid_network; forbid_network(); "
         assert "Network is unreachable" in run([sys.executable, "-c", forbid + start], fails=True)
 
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from envkit.in_image.driver import find_driver
+from envkit.in_image.common.driver import find_driver
 from tests.helpers.stand_in_driver import stand_in_driver
 
 

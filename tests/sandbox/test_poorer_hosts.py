@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit.sandbox import host
+from envkit.container import host
 from envkit.sandbox.cures import host_cure
 from tests.helpers import envkit, envkit_json, old_hosts, require
 from tests.helpers.opening import open_image
@@ -21,7 +21,7 @@ from envkit.model.config import Config
 from envkit.sandbox.runner import Sandbox
 from envkit.sandbox.select import select_runner
 from envkit.store.cache import Cache
-from tests.run.test_runners import SYSTEM, no_download
+from tests.container.test_runners import SYSTEM, no_download
 folder = Path(sys.argv[1])
 (folder / "root").mkdir()
 runner = select_runner(Cache(Config(cache_dir=folder / "cache")), no_download)

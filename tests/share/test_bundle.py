@@ -12,7 +12,7 @@ from envkit.model.platforms import CPUS, host_cpu
 from envkit.share.bundle import bundle_platform, open_bundle, write_bundle
 from envkit.share.portable import TOP
 from envkit.store.cache import Cache
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 from envkit.support.errors import InputError
 from envkit.support.files import sha256_file
 from tests.helpers import envkit, envkit_json, require
@@ -73,7 +73,7 @@ def test_added_files_and_the_sources_of_programs_travel_too(small, cache, tmp_pa
     write_bundle(locked(tmp_path / "a.lock"), host_cpu(), tmp_path / "a", cache, with_envkit=False)
     (tmp_path / "train.yaml").unlink()
     other = Cache(Config(cache_dir=tmp_path / "other"))
-    store = Store(other, open_bundle(tmp_path / "a", other), offline=True)
+    store = Downloader.of(other.configured(offline=True), open_bundle(tmp_path / "a", other))
     assert store.fetch(added.file).read_text() == "lr: 1"
     assert (store.checkout(git.url, git.commit, "v1") / "source.tar").is_file()
 
@@ -81,7 +81,9 @@ def test_added_files_and_the_sources_of_programs_travel_too(small, cache, tmp_pa
 def test_opening_fills_the_cache_with_files_and_checkouts(small, cache):
     opened = open_bundle(small, cache)
     assert (opened.name, opened.lock) == ("tiny", read_lock(small.with_name("tiny.lock")))
-    with tarfile.open(Store(cache, opened, offline=True).source_archive(opened.lock.sources[0])) as source:
+    with tarfile.open(
+        Downloader.of(cache.configured(offline=True), opened).source_archive(opened.lock.sources[0])
+    ) as source:
         assert "source/setup.py" in source.getnames()
     with tarfile.open(small) as archive:
         blobs = {name.removeprefix("blobs/") for name in archive.getnames() if name.startswith("blobs/")}

@@ -14,7 +14,7 @@ from envkit.model.locked import current_lock
 from envkit.model.stack import load_stack
 from envkit.plan import make_plan
 from envkit.share.bundle import bundle_platform, open_bundle
-from envkit.store.downloads import Store
+from envkit.store.downloads import Downloader
 
 RELEASES = sorted((Path(__file__).parents[1] / "fixtures").glob("release-*"))
 assert RELEASES
@@ -37,5 +37,7 @@ def test_a_bundle_still_opens(release, cache, monkeypatch):
     monkeypatch.setattr("envkit.share.bundle.host_cpu", lambda: "x86_64")
     opened = open_bundle(release / "tiny.bundle", cache)
     assert (opened.name, bundle_platform(release / "tiny.bundle")) == ("tiny", "x86_64")
-    with tarfile.open(Store(cache, opened, offline=True).source_archive(opened.lock.sources[0])) as source:
+    with tarfile.open(
+        Downloader.of(cache.configured(offline=True), opened).source_archive(opened.lock.sources[0])
+    ) as source:
         assert source.getnames() == ["source/pyproject.toml", "source/tiny.py"]

@@ -113,7 +113,7 @@ def test_megatrons_makefile_succeeds_and_writes_nothing(tmp_path):
 
 
 def test_the_manual_describes_every_key():
-    manual = (shipped.DEFINITIONS.parent / "docs/recipes.md").read_text()
+    manual = (shipped.DEFINITIONS.parent / "docs/guides/recipes.md").read_text()
     keys = {
         key.replace("_", "-")
         for model in (Recipe, Metadata, Build, Runtime, Rule)

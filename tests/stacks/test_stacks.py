@@ -80,6 +80,6 @@ def test_current_stacks_lock_for_both_cpus_with_no_waiver_and_with_checks(name, 
 
 @pytest.mark.parametrize("name", shipped.stack_names())
 def test_the_manual_lists_the_stack_and_its_lock_is_current(name):
-    assert f"`{name}`" in (shipped.DEFINITIONS.parent / "docs/stacks.md").read_text()
+    assert f"`{name}`" in (shipped.DEFINITIONS.parent / "docs/reference/stacks.md").read_text()
     stack = load_stack(name)
     assert not stack.lock_path.exists() or current_lock(stack)

@@ -6,8 +6,8 @@ import pytest
 from envkit.formats.image_files import image_kind, read_image_file
 from envkit.formats.oci_layers import apply_layers
 from envkit.formats.oci_layout import Layout
-from envkit.in_image.layout import EPOCH, IMAGE_INFO
-from envkit.in_image.oci_writer import canonical
+from envkit.in_image.common.layout import EPOCH, IMAGE_INFO
+from envkit.in_image.root.oci_writer import canonical
 from envkit.store.packing import FORMATS, pack
 from envkit.support.errors import InputError
 from tests.helpers import require

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from envkit.in_image.layout import IMAGE_INFO
+from envkit.in_image.common.layout import IMAGE_INFO
 from envkit.store import whole_folders
 from envkit.store.packing import pack
 from envkit.store.roots import emulated_root, link_root

@@ -37,7 +37,7 @@ class Team:
 
     def sharing(self, *locations, offline=False):
         config = Config(cache_dir=self.folder / os.urandom(4).hex(), wheel_caches=tuple(map(str, locations)))
-        return SharedWheels(Cache(config), offline)
+        return SharedWheels(Cache(config).configured(offline=offline))
 
     def give(self, shared):
         (wheel := self.folder / os.urandom(4).hex()).write_bytes(CONTENT)
@@ -129,7 +129,7 @@ def test_a_damaged_blob_gives_way_to_the_next_cache(team, registry, tmp_path, mo
 
 
 def test_caches_out_of_reach_are_one_warning_each(team, registry, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("envkit.in_image.retry.PAUSES", ())
+    monkeypatch.setattr("envkit.in_image.common.retry.PAUSES", ())
     for name, value in log_in(tmp_path / "login", registry.host, "wrong-password").items():
         monkeypatch.setenv(name, value)
     shared = team.sharing(f"127.0.0.1:{free_port()}/a/b", f"{registry.host}/a/b", tmp_path / "not/mounted")

@@ -8,9 +8,9 @@ from envkit.support import files
 
 KILLED_WHILE_WRITING = """
 import os, pathlib, sys
-from envkit.cache import Cache
-from envkit.config import Config
-from envkit.files import replacing
+from envkit.store.cache import Cache
+from envkit.model.config import Config
+from envkit.support.files import replacing
 cache = Cache(Config(cache_dir=pathlib.Path(sys.argv[1])))
 with cache.scratch("test"), replacing(pathlib.Path(sys.argv[2])) as staged:
     staged.mkdir()

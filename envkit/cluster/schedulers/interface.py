@@ -52,7 +52,7 @@ def require_word(text: str, what: str) -> str:
 
 
 @dataclass(frozen=True)
-class Aftermath:
+class JobOutcome:
     logs: tuple[Path, ...]
     """Where the job's errors and output went."""
     cause: str = ""
@@ -74,5 +74,5 @@ class Scheduler(Protocol):
     def submit_and_wait(self, script: str) -> tuple[str, int]:
         """The job's id and exit status."""
 
-    def aftermath(self, job: str, name: str, site: Site) -> Aftermath:
+    def outcome(self, job: str, name: str, site: Site) -> JobOutcome:
         """Of a job that has just ended, and was submitted from the working folder."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from envkit.cluster.schedulers.interface import Aftermath, hand_over, require_word
+from envkit.cluster.schedulers.interface import JobOutcome, hand_over, require_word
 from envkit.model.config import Site
 
 PROGRAM = "qsub"
@@ -37,13 +37,13 @@ def job_directives(site: Site, name: str, nodes: int, cpus: int | None, tasks: i
     return directives(site, name, nodes, cpus, tasks)
 
 
-def aftermath(job: str, name: str, site: Site) -> Aftermath:
+def outcome(job: str, name: str, site: Site) -> JobOutcome:
     """PBS writes NAME.oNUMBER, unless `-o` names another file or folder."""
     given = dict(re.findall(r"(?:^| )-([No]) +(\S+)", " ".join(site.directives)))
     place = Path(given.get("o", ".").rpartition(":")[2])
     if not place.is_dir():
-        return Aftermath((place,))
-    return Aftermath((place / f"{given.get('N', name)}.o{job.partition('.')[0]}", place / f"{job}.OU"))
+        return JobOutcome((place,))
+    return JobOutcome((place / f"{given.get('N', name)}.o{job.partition('.')[0]}", place / f"{job}.OU"))
 
 
 def submit(script: str, options: Sequence[str] = ()) -> str:

@@ -11,7 +11,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envkit.cluster.schedulers.interface import REFUSED, Aftermath, JobError, hand_over, require, require_word
+from envkit.cluster.schedulers.interface import (
+    REFUSED,
+    JobError,
+    JobOutcome,
+    hand_over,
+    require,
+    require_word,
+)
 from envkit.cluster.schedulers.slurm_cpus import names_cpus, share_of_cpus
 from envkit.model.config import Site
 from envkit.support import process, progress
@@ -54,11 +61,11 @@ def job_directives(site: Site, name: str, nodes: int, cpus: int | None, tasks: i
     return [*directives(site, name, nodes, None, tasks), "--exclusive"]
 
 
-def aftermath(job: str, name: str, site: Site) -> Aftermath:
+def outcome(job: str, name: str, site: Site) -> JobOutcome:
     shown = process.capture(["scontrol", "show", "job", job]).stdout
     logs = dict.fromkeys(re.findall(r"^ *Std(?:Err|Out)=(.+)", shown, re.MULTILINE))
     state = re.search(r"JobState=(\w+)", shown)
-    return Aftermath(tuple(map(Path, logs)), _CAUSES.get(state[1], "") if state else "")
+    return JobOutcome(tuple(map(Path, logs)), _CAUSES.get(state[1], "") if state else "")
 
 
 def submit(script: str, options: Sequence[str] = ()) -> str:

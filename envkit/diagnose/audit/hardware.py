@@ -9,7 +9,7 @@ from envkit.diagnose.audit.fault import Fault
 from envkit.diagnose.audit.inventory import Binary
 from envkit.diagnose.audit.pages import LARGE_PAGE
 from envkit.diagnose.audit.subject import Subject
-from envkit.in_image.gpu_targets import runs_on
+from envkit.in_image.common.gpu_targets import runs_on
 from envkit.model.cuda import capability
 
 

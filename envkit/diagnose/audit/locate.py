@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from envkit.diagnose.audit.subject import SITE_FOLDERS, Subject
 from envkit.formats.elf import MAGIC, DamagedError, open_elf
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.model import cuda
 from envkit.model.platforms import CPUS, Cpu, host_cpu
 from envkit.support.errors import InputError

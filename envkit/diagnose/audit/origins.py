@@ -5,7 +5,7 @@ from pathlib import Path
 
 from envkit.diagnose.audit.subject import Subject
 from envkit.diagnose.finding import Finding
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.model.lock import Lock
 from envkit.model.lock_file import read_lock
 from envkit.model.platforms import Cpu

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envkit.diagnose.audit.policy import policy
-from envkit.in_image.links import follow_links
+from envkit.in_image.common.links import follow_links
 from envkit.model.image_info import Unpacked
 from envkit.model.platforms import Cpu, host_cpu
 

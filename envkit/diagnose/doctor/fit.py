@@ -7,7 +7,7 @@ from packaging.version import Version
 from envkit.diagnose.doctor.needs import Needs
 from envkit.diagnose.doctor.nvidia import DRIVER_MISMATCH, NO_FORWARD_COMPATIBILITY, STUB, Gpu, Nvidia
 from envkit.diagnose.finding import Finding
-from envkit.in_image.gpu_targets import runs_on
+from envkit.in_image.common.gpu_targets import runs_on
 from envkit.model import cuda
 
 _MISMATCH = "driver-library-kernel-mismatch"

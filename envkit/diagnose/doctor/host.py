@@ -13,8 +13,8 @@ from envkit.diagnose.doctor.fit import forward_compatible
 from envkit.diagnose.doctor.leaks import leaking_variables
 from envkit.diagnose.doctor.nvidia import Nvidia, probe_nvidia, read_nvidia
 from envkit.diagnose.doctor.storage import Space, folder_from, jit_folder, space_at, text_of
-from envkit.in_image.driver import Driver
-from envkit.in_image.resources import free_memory, usable_cores
+from envkit.in_image.common.driver import Driver
+from envkit.in_image.common.resources import free_memory, usable_cores
 from envkit.model.config import Config
 
 ENGINES = ("bwrap", "apptainer", "singularity", "podman", "docker", "enroot", "nix")

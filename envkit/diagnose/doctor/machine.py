@@ -12,7 +12,7 @@ from envkit.diagnose.doctor.host import Host
 from envkit.diagnose.doctor.nvidia import NO_DEVICE, Nvidia
 from envkit.diagnose.finding import Finding
 from envkit.formats.elf import open_elf
-from envkit.in_image.driver import Driver, search_folders
+from envkit.in_image.common.driver import Driver, search_folders
 from envkit.support.files import human_size
 
 TYPICAL_DOWNLOAD = 3_000_000_000

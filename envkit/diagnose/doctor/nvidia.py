@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from envkit.diagnose.doctor import ask
 from envkit.diagnose.doctor.storage import text_of
-from envkit.in_image.driver import Driver
+from envkit.in_image.common.driver import Driver
 from envkit.model import cuda
 
 # Results of cuInit.

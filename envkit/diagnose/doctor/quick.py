@@ -8,7 +8,7 @@ from envkit.diagnose.doctor.needs import Needs
 from envkit.diagnose.doctor.nvidia import read_nvidia
 from envkit.diagnose.doctor.storage import jit_findings
 from envkit.diagnose.finding import Finding, settle
-from envkit.in_image.driver import find_driver
+from envkit.in_image.common.driver import find_driver
 from envkit.model.image_info import ImageInfo
 
 

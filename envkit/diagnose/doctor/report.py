@@ -15,7 +15,7 @@ from envkit.diagnose.doctor.storage import jit_findings
 from envkit.diagnose.doctor.subject import shipped_jit_caches, stated_needs
 from envkit.diagnose.doctor.variants import host_variants
 from envkit.diagnose.finding import Finding, has_error, settle
-from envkit.in_image.driver import Driver, find_driver
+from envkit.in_image.common.driver import Driver, find_driver
 from envkit.model.config import Config
 from envkit.model.stack import load_stack
 from envkit.support import shipped

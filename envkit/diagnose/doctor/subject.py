@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envkit.diagnose.doctor.needs import Needs
 from envkit.formats.image_files import image_compression, image_kind, read_image_file, read_image_info
-from envkit.in_image.layout import IMAGE_LOCK
+from envkit.in_image.common.layout import IMAGE_LOCK
 from envkit.model import cuda
 from envkit.model.lock import Lock, Use
 from envkit.model.lock_file import parse_lock, read_lock

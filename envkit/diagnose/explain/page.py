@@ -8,7 +8,7 @@ from envkit.diagnose.causes import Stage, catalogue
 _HEAD = """\
 # Troubleshooting
 
-<!-- Made from causes.toml: python -m envkit.diagnose.explain.page > docs/troubleshooting.md -->
+<!-- Made from causes.toml: python -m envkit.diagnose.explain.page > docs/reference/causes.md -->
 
 Use this page to look up a cause that envkit has named, and to learn what to do about it. When envkit refuses
 a stack, reports a finding or explains a log, it names one of the causes below. If you have only a log, let
@@ -18,7 +18,7 @@ envkit find the cause:
 $ envkit explain slurm-4711.out
 ```
 
-[Diagnosing](diagnosing.md) describes that command, and [Commands](configuration.md#commands) lists the errors
+[Diagnosing](../guides/diagnosing.md) describes that command, and [Commands](configuration.md#commands) lists the errors
 of envkit itself.
 
 ## Where each cause is stopped

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO
 
-from envkit.in_image.redaction import redact
+from envkit.in_image.common.redaction import redact
 
 BLOCK = 1 << 19
 OVERLAP = 1 << 12

@@ -10,7 +10,7 @@ from packaging.version import Version
 from envkit.diagnose.audit.torch_build import CONFIG_HEADER, VERSION_FILE, torch_cuda, torch_targets
 from envkit.diagnose.refusals.refusal import Refusal
 from envkit.diagnose.refusals.wheel_contents import Contents
-from envkit.in_image.gpu_targets import runs_on
+from envkit.in_image.common.gpu_targets import runs_on
 from envkit.model.cuda import capability, is_nvidia_library, table, toolkit_of
 from envkit.model.lock import Settings
 from envkit.model.platforms import Cpu

@@ -38,23 +38,23 @@ def review_definition(definition: Definition) -> None:
         _refuse(toolchain_faults(definition.cuda, definition.gpus, definition.debian), definition.allow)
 
 
-def review(lock: Lock, store: Downloader) -> Lock:
+def review(lock: Lock, downloader: Downloader) -> Lock:
     """Raises for the first fault that the stack does not allow. The result has its overlaps settled."""
     _warn_of_unknown_packages(lock)
-    contents = functools.cache(lambda cpu: read_contents(_wheels(lock, cpu), store))
+    contents = functools.cache(lambda cpu: read_contents(_wheels(lock, cpu), downloader))
     with progress.step("Checking what the wheels hold"):
-        _refuse(_faults(lock, store, contents), lock.stack.allow)
-        settled = _settle_overlaps(lock, store, contents)
+        _refuse(_faults(lock, downloader, contents), lock.stack.allow)
+        settled = _settle_overlaps(lock, downloader, contents)
     for note in dict.fromkeys(note for cpu in lock.stack.platforms for note in _driver_notes(lock, cpu)):
         log.warning("%s", note)
     return settled
 
 
-def review_additions(lock: Lock, cpu: Cpu, added: Collection[str], store: Downloader) -> None:
+def review_additions(lock: Lock, cpu: Cpu, added: Collection[str], downloader: Downloader) -> None:
     """Raises for a fault of the packages that were added to a finished lock. The others are not read."""
     finders = [_torch_faults, _version_faults] if "torch" in added else [_version_faults]
     for find in finders:
-        for fault in _with_chains(find(lock, cpu, store), lock, cpu):
+        for fault in _with_chains(find(lock, cpu, downloader), lock, cpu):
             is_new = any(name in added for name in fault.packages)
             if is_new and not is_allowed(lock.stack.allow, fault.cause, fault.packages):
                 raise fault
@@ -69,12 +69,12 @@ def _warn_of_unknown_packages(lock: Lock) -> None:
             log.warning("allow: the stack has no package '%s'.%s", package, did_you_mean(package, names))
 
 
-def _faults(lock: Lock, store: Downloader, contents: _ContentsOf) -> Iterator[Refusal]:
+def _faults(lock: Lock, downloader: Downloader, contents: _ContentsOf) -> Iterator[Refusal]:
     """Lazy, and torch comes first: it reads one wheel, and its faults explain most of the others."""
     for find in (_torch_faults, _version_faults):
         for cpu in lock.stack.platforms:
-            yield from _with_chains(find(lock, cpu, store), lock, cpu)
-    imports = functools.partial(wheel_code.imports_module, store)
+            yield from _with_chains(find(lock, cpu, downloader), lock, cpu)
+    imports = functools.partial(wheel_code.imports_module, downloader)
     for cpu in lock.stack.platforms:
         yield from _with_chains(ownership_faults(contents(cpu), imports), lock, cpu)
 
@@ -96,27 +96,27 @@ def _wheels(lock: Lock, cpu: Cpu) -> list[Package]:
     return lock.select(Use.image(cpu), "wheel")
 
 
-def _torch_faults(lock: Lock, cpu: Cpu, store: Downloader) -> Iterator[Refusal]:
+def _torch_faults(lock: Lock, cpu: Cpu, downloader: Downloader) -> Iterator[Refusal]:
     compiles = lock.keeps_compilers(cpu) or any(it.toolchain == "cuda" for it in lock.sources_for(cpu))
     torches = [wheel for wheel in _wheels(lock, cpu) if wheel.name == "torch"]
-    for torch, contents in read_contents(torches, store).items():
+    for torch, contents in read_contents(torches, downloader).items():
         yield from torch_faults(torch.version, contents, lock.stack, cpu, compiles)
 
 
-def _version_faults(lock: Lock, cpu: Cpu, store: Downloader) -> Iterator[Refusal]:
+def _version_faults(lock: Lock, cpu: Cpu, downloader: Downloader) -> Iterator[Refusal]:
     versions, wheels = lock.python_versions(cpu), {wheel.name: wheel for wheel in _wheels(lock, cpu)}
 
     def is_self_contained(name: str, major: int) -> bool:
-        return name in wheels and wheel_code.is_self_contained(store, wheels[name], major)
+        return name in wheels and wheel_code.is_self_contained(downloader, wheels[name], major)
 
     yield from rule_faults(lock, cpu)
     yield from family_faults(versions, lock.stack.cuda, is_self_contained)
     yield from label_faults(list(wheels.values()), versions.get("torch", ""))
 
 
-def _settle_overlaps(lock: Lock, store: Downloader, contents: _ContentsOf) -> Lock:
+def _settle_overlaps(lock: Lock, downloader: Downloader, contents: _ContentsOf) -> Lock:
     """Records in each wheel the files that it loses. One that `allow` waives keeps the plan's order."""
-    imports = functools.partial(wheel_code.imports_module, store)
+    imports = functools.partial(wheel_code.imports_module, downloader)
     omitted: dict[str, set[str]] = defaultdict(set)
     notes = []
     for cpu in lock.stack.platforms:

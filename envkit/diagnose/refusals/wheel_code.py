@@ -26,7 +26,7 @@ _CALLS_A_LIBRARY = (
 _LONGEST_NAME = 32
 
 
-def imports_module(store: Downloader, wheel: Package, module: str) -> bool:
+def imports_module(downloader: Downloader, wheel: Package, module: str) -> bool:
     """Whether a file outside the top-level `module` imports it, or has its name in a string."""
     name = re.escape(module).encode()
     use = re.compile(
@@ -42,10 +42,10 @@ def imports_module(store: Downloader, wheel: Package, module: str) -> bool:
                 return True
         return False
 
-    return _answer(store, wheel, f"imports {module}", search)
+    return _answer(downloader, wheel, f"imports {module}", search)
 
 
-def is_self_contained(store: Downloader, wheel: Package, major: int) -> bool:
+def is_self_contained(downloader: Downloader, wheel: Package, major: int) -> bool:
     """Whether it has native code, and that names no library of that CUDA major but those that it carries."""
 
     def search(archive: zipfile.ZipFile) -> bool:
@@ -64,15 +64,15 @@ def is_self_contained(store: Downloader, wheel: Package, major: int) -> bool:
                     tail = block[-_LONGEST_NAME:]
         return bool(native)
 
-    return _answer(store, wheel, f"needs no library of CUDA {major}", search)
+    return _answer(downloader, wheel, f"needs no library of CUDA {major}", search)
 
 
 def _answer(
-    store: Downloader, wheel: Package, question: str, search: Callable[[zipfile.ZipFile], bool]
+    downloader: Downloader, wheel: Package, question: str, search: Callable[[zipfile.ZipFile], bool]
 ) -> bool:
     def make(path: Path) -> None:
         with progress.step(f"Reading {wheel.name}"):
-            file = store.fetch(wheel)
+            file = downloader.fetch(wheel)
             try:
                 with zipfile.ZipFile(file) as archive:
                     answer = search(archive)
@@ -81,4 +81,4 @@ def _answer(
         path.write_text(json.dumps(answer))
 
     key = f"{wheel.sha256}-{sha256_json(question)[:8]}"
-    return bool(json.loads(store.cache.entry(KIND, key, make, holds_json).read_bytes()))
+    return bool(json.loads(downloader.cache.entry(KIND, key, make, holds_json).read_bytes()))

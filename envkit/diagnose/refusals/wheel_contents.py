@@ -79,37 +79,42 @@ def _read(file: Path | IO[bytes]) -> Contents:
     return contents
 
 
-def read_wheel(wheel: Package, store: Downloader, read: Callable[[Path | IO[bytes]], T]) -> T:
+def read_wheel(wheel: Package, downloader: Downloader, read: Callable[[Path | IO[bytes]], T]) -> T:
     """Gives `read` the wheel as a zip file: through ranges if it is large and not cached, else downloaded."""
-    if wheel.size >= WORTH_RANGES and wheel.origin != "local" and not store.offline and not store.has(wheel):
+    if (
+        wheel.size >= WORTH_RANGES
+        and wheel.origin != "local"
+        and not downloader.cache.offline
+        and not downloader.has(wheel)
+    ):
         import httpx
 
         from envkit.net.http import client
 
         # Whatever goes wrong here, the download below tries again and explains.
         with contextlib.suppress(*DAMAGE, httpx.HTTPError, FetchError):
-            for url in store.addresses.urls(wheel):
+            for url in downloader.addresses.urls(wheel):
                 return read(io.BufferedReader(_RemoteFile(client(), url, wheel.size), _BLOCK))
-    file = store.fetch(wheel)
+    file = downloader.fetch(wheel)
     try:
         return read(file)
     except DAMAGE as error:
         raise damaged(wheel.filename, error) from None
 
 
-def _contents(wheel: Package, store: Downloader) -> Contents:
+def _contents(wheel: Package, downloader: Downloader) -> Contents:
     def make(path: Path) -> None:
-        path.write_text(json.dumps(read_wheel(wheel, store, _read)))
+        path.write_text(json.dumps(read_wheel(wheel, downloader, _read)))
 
     def sound(path: Path) -> bool:
         return path.read_bytes().endswith(b"}]")
 
     return Contents(
-        *json.loads(store.cache.entry(KIND, f"{wheel.sha256}-{FORMAT}", make, sound).read_bytes())
+        *json.loads(downloader.cache.entry(KIND, f"{wheel.sha256}-{FORMAT}", make, sound).read_bytes())
     )
 
 
-def read_contents(wheels: Sequence[Package], store: Downloader) -> dict[Package, Contents]:
+def read_contents(wheels: Sequence[Package], downloader: Downloader) -> dict[Package, Contents]:
     return dict(
-        zip(wheels, parallel.each(lambda wheel: _contents(wheel, store), wheels, _WORKERS), strict=True)
+        zip(wheels, parallel.each(lambda wheel: _contents(wheel, downloader), wheels, _WORKERS), strict=True)
     )

@@ -10,7 +10,7 @@ from envkit.formats.nodes import File, Folder, Link, Node, in_order, walk
 from envkit.formats.squashfs import format as fs
 from envkit.formats.squashfs.blocks import Blocks, compress
 from envkit.formats.squashfs.compression import DEFAULT, Compression, codec_of
-from envkit.in_image.layout import EPOCH
+from envkit.in_image.common.layout import EPOCH
 
 _PADDING = 4096
 """A loop device ignores a last part of a sector."""

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import httpx
 
-from envkit.in_image import retry
+from envkit.in_image.common import retry
 from envkit.model.manifests import MAX_DOCUMENT
 from envkit.net.registry.credentials import IDENTITY_TOKEN, Credentials, credential_files, find_credentials
 from envkit.net.registry.reference import DOCKER_HUB, Reference

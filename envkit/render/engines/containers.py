@@ -10,7 +10,7 @@ import tarfile
 from pathlib import Path
 from typing import IO
 
-from envkit.in_image import oci_writer
+from envkit.in_image.root import oci_writer
 from envkit.model.platforms import NAMES
 from envkit.render.engines.job import Job, installed, require_answer, unusable
 from envkit.support import process

@@ -9,8 +9,8 @@ from envkit.formats.image_files import image_compression
 from envkit.formats.oci_layout import Layout
 from envkit.formats.squashfs.compression import DEFAULT, Compression
 from envkit.formats.squashfs.read import reading
-from envkit.in_image import oci_writer
-from envkit.in_image.steps import roots
+from envkit.in_image.rendered import roots
+from envkit.in_image.root import oci_writer
 from envkit.model.manifests import ImageConfig
 from envkit.model.platforms import Cpu
 from envkit.store.packing import Format

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from envkit.build.compile_failure import first_error
+from envkit.builder.compile_failure import first_error
 from envkit.diagnose.explain import explain_log
-from envkit.in_image.steps.plans import COMPILING
+from envkit.in_image.rendered.plans import COMPILING
 from envkit.model.platforms import Cpu
 from envkit.net import trust
 from envkit.support import process, progress

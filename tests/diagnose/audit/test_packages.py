@@ -3,7 +3,7 @@
 import pytest
 
 from envkit.diagnose.audit.report import audit_root
-from envkit.in_image import layout
+from envkit.in_image.common import layout
 from envkit.model.image_info import ImageInfo, Unpacked
 from envkit.model.lock import Lock, Package, Settings, Use
 from envkit.model.lock_file import dump_lock

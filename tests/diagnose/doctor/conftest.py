@@ -6,7 +6,7 @@ import pytest
 
 from envkit import examine_machine
 from envkit.diagnose.doctor.leaks import leaking_variables
-from envkit.in_image import driver
+from envkit.in_image.common import driver
 from envkit.model.config import Config
 from envkit.model.platforms import host_cpu
 from tests.helpers import libcuda

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from envkit.in_image.layout import IMAGE_INFO
+from envkit.in_image.common.layout import IMAGE_INFO
 from envkit.model.image_info import ImageInfo
 from envkit.model.platforms import host_cpu
 from tests.helpers import envkit, envkit_json, require

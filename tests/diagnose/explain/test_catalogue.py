@@ -17,12 +17,12 @@ ONLY_ENVKIT_REPORTS = {
 
 
 def test_the_troubleshooting_page_is_current():
-    assert (ROOT / "docs/troubleshooting.md").read_text() == page()
+    assert (ROOT / "docs/reference/causes.md").read_text() == page()
 
 
 def test_every_cause_that_the_source_names_is_documented():
     sources = "".join(path.read_text() for path in ROOT.glob("envkit/**/*.py"))
-    own = re.findall(r"`([a-z-]+)`", (ROOT / "docs/configuration.md").read_text())
+    own = re.findall(r"`([a-z-]+)`", (ROOT / "docs/reference/configuration.md").read_text())
     named = re.findall(r'cause ?= ?"([a-z0-9-]+)"(?: if .* else "([a-z0-9-]+)")?', sources)
     assert {name for pair in named for name in pair if name} - catalogue().keys() - set(own) == set()
 

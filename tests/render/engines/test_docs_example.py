@@ -1,4 +1,4 @@
-"""Each engine builds the example of docs/extras.md, and is compared with the built-in builder."""
+"""Each engine builds the example of docs/guides/extras.md, and is compared with the built-in builder."""
 
 import re
 

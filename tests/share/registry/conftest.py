@@ -16,7 +16,7 @@ def registry(server, monkeypatch):
     """The registry, logged in, and with no pauses between attempts."""
     for name, value in server.env.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("envkit.in_image.retry.PAUSES", (0, 0, 0))
+    monkeypatch.setattr("envkit.in_image.common.retry.PAUSES", (0, 0, 0))
     return server
 
 

@@ -11,11 +11,11 @@ import pytest
 from envkit import Image, Stack
 from envkit.export import provenance, sbom
 from envkit.formats.image_files import read_image_file
-from envkit.in_image.layout import IMAGE_LOCK
+from envkit.in_image.common.layout import IMAGE_LOCK
 from envkit.model.lock_file import read_lock
 from envkit.model.manifests import Manifest
 from envkit.net.registry.client import connect
-from tests.build.test_trimming import library
+from tests.builder.test_trimming import library
 from tests.helpers import envkit_json, unavailable
 from tests.helpers.index import running_index, wheel
 from tests.helpers.registry import BASIC, proxy

@@ -2,7 +2,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from envkit.in_image.oci_writer import canonical
+from envkit.in_image.root.oci_writer import canonical
 from envkit.model.manifests import MANIFEST, Manifest, describe
 from envkit.net.registry.client import connect
 from envkit.net.registry.credentials import IDENTITY_TOKEN, Credentials

@@ -1,0 +1,1 @@
+"""Running an image's checks, and judging what they report."""

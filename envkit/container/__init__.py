@@ -1,0 +1,1 @@
+"""What a command in an image sees, and starting it on this machine."""

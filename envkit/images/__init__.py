@@ -1,0 +1,1 @@
+"""An image file and a stack's image, behind one interface."""

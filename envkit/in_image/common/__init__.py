@@ -1,0 +1,1 @@
+"""Rules that envkit and the code in the other folders both need."""

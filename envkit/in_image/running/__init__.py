@@ -1,0 +1,1 @@
+"""What runs in a finished image, or in a task of a job."""

@@ -1,0 +1,1 @@
+"""`--with` and `--editable`: files that are laid over an image for one command."""

@@ -1,0 +1,45 @@
+"""Does the work of `--with` and `--editable`, and turns it into binds and variables."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from envkit.container.options import RunOptions
+from envkit.images.interface import AnyImage
+from envkit.overlays.binds import with_overlays
+from envkit.store.overlays import Overlay, overlay_entry
+from envkit.support.files import sha256_file
+from envkit.support.source_folders import folder_digest
+
+_FILE_URL = re.compile(r"@ (file:\S+)")
+
+
+def lay_over(image: AnyImage, options: RunOptions) -> tuple[AnyImage, RunOptions]:
+    """The image to start, and the options with which a command sees the added and edited files."""
+    overlays: list[Overlay] = []
+    with image.cache.in_use():
+        if options.editable and image.info.compiled:
+            from envkit.overlays.editable import buildable, recompiled
+
+            image = image.built_from(lambda builder: buildable(builder, options.editable))
+            overlays += recompiled(image.builder(), options.editable)
+        if options.with_packages:
+            overlays.append(_additions(image, options.with_packages))
+        if not overlays:
+            return image, options
+        if image.path and image.path.is_file():
+            return image, with_overlays(options, overlays, image.path)
+        with image.opened() as root:
+            return image, with_overlays(options, overlays, root)
+
+
+def _additions(image: AnyImage, requirements: Sequence[str]) -> Overlay:
+    def fill(root: Path) -> Mapping[str, str]:
+        from envkit.overlays.additions import install_additions
+
+        return install_additions(image.builder(), requirements, root)
+
+    files = [Path(unquote(urlsplit(url).path)) for text in requirements for url in _FILE_URL.findall(text)]
+    content = [folder_digest(path) if path.is_dir() else sha256_file(path) for path in files if path.exists()]
+    return overlay_entry(["with", image.info.id, requirements, content], fill, image.cache, replaces=False)

@@ -1,1 +1,0 @@
-"""Running a command, or an image's checks, inside an image."""

@@ -1,0 +1,1 @@
+"""Changing a definition's requirements, and keeping its lock up to date."""
