@@ -1,4 +1,4 @@
-"""Locked, reproducible CUDA images for LLM training. The public names are listed here: see docs/reference/api.md."""
+"""Locked, reproducible CUDA images for LLM training. docs/reference/api.md describes these names."""
 
 from envkit.support.version import __version__
 

@@ -18,8 +18,8 @@ envkit find the cause:
 $ envkit explain slurm-4711.out
 ```
 
-[Diagnosing](../guides/diagnosing.md) describes that command, and [Commands](configuration.md#commands) lists the errors
-of envkit itself.
+[Diagnosing](../guides/diagnosing.md) describes that command, and [Commands](configuration.md#commands)
+lists the errors of envkit itself.
 
 ## Where each cause is stopped
 
