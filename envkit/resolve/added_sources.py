@@ -6,8 +6,8 @@ from envkit.model.lock import Lock, Source, Use
 from envkit.model.platforms import Cpu
 from envkit.model.recipe import Recipe
 from envkit.resolve import conda, debian, foundation
+from envkit.resolve.build_sets import lock_build
 from envkit.resolve.debian_sets import lock_debian
-from envkit.resolve.locking import lock_build
 from envkit.resolve.python import PythonResolver, Resolved
 from envkit.resolve.sets import Sets
 

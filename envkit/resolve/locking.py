@@ -5,7 +5,6 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -16,7 +15,7 @@ from envkit.model.fields import requirement_name
 from envkit.model.lock import FORMAT, Base, Kind, Lock, Package, Program, Settings, Source, Use
 from envkit.model.lock_file import read_lock, salvage_lock
 from envkit.model.locked import Locked, require_whole
-from envkit.model.platforms import CPUS, Cpu
+from envkit.model.platforms import Cpu
 from envkit.model.recipe import Recipe
 from envkit.model.stack import LoadedStack, conda_name, local_path
 from envkit.net import trust
@@ -24,12 +23,12 @@ from envkit.net.addresses import Addresses
 from envkit.plan.trimming import require_known_packages
 from envkit.resolve import conda, debian, foundation
 from envkit.resolve.base_image import lock_base
+from envkit.resolve.build_sets import lock_build
 from envkit.resolve.debian_sets import date_pins, lock_debian
 from envkit.resolve.extras import lock_files, lock_programs
-from envkit.resolve.python import PythonResolver, Resolved
+from envkit.resolve.python import PythonResolver
 from envkit.resolve.recipes import Recipes
 from envkit.resolve.sets import Sets
-from envkit.resolve.system import system
 from envkit.resolve.uv import Uv
 from envkit.store.cache import Cache
 from envkit.store.downloads import Downloader
@@ -184,29 +183,6 @@ def _lock_bases(definition: Definition, downloader: Downloader, sets: Sets) -> d
             )
     old = sets.old.bases if sets.old and "base" not in sets.upgrade else {}
     return {cpu: lock_base(definition, cpu, old.get(cpu), downloader) for cpu in definition.platforms}
-
-
-def lock_build(source: Source, cpu: Cpu, image: Resolved, resolver: PythonResolver, sets: Sets) -> Source:
-    use, tool_uses = Use.build(cpu, source.name), {host: Use.build_tools(host, source.name) for host in CPUS}
-    needs = []
-    for name, found in resolver.build(
-        source, cpu, image, resolver.preferences(use, *tool_uses.values())
-    ).items():
-        if isinstance(found, Source):
-            if not isinstance(image.get(name), Source) or name == source.name:
-                raise InputError(
-                    f"{source.name} needs {name} to build, and {name} has no wheel for {cpu}.",
-                    remedy=f"Add {name} to `dependencies`, so that envkit builds it first.",
-                    cause="no-wheel-for-platform",
-                )
-            needs.append(name)
-        elif name in system().python["native-tools"]:
-            for host, tool_use in tool_uses.items():
-                native = resolver.wheel(name, host, SpecifierSet(f"=={found.version}"), found.origin)
-                sets.add(tool_use, [native or found])
-        else:
-            sets.add(use, [found])
-    return source.model_copy(update={"platforms": (cpu,), "needs": tuple(needs)})
 
 
 def _merge_platforms(

@@ -1,15 +1,10 @@
 """Python packages for each CPU: those of the image, and those that each source is built with."""
 
-import fnmatch
-import re
 import time
-import tomllib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from envkit.model import cuda as cuda_table
 from envkit.model.definition import Definition
@@ -22,7 +17,6 @@ from envkit.resolve.cpu_solver import CpuSolver
 from envkit.resolve.cuda_fit import CudaFit
 from envkit.resolve.file_choice import FileChoice, KeptPins, users_bounds
 from envkit.resolve.recipes import Recipes
-from envkit.resolve.system import system
 from envkit.resolve.uv import Pin, Request, Uv
 from envkit.store.downloads import Downloader
 from envkit.support import parallel, progress
@@ -93,7 +87,7 @@ class PythonResolver:
             definition.exclude_dependencies,
             self.preferences(use) | {source.name: source.version for source in sources},
         )
-        fit = CudaFit(str(definition.cuda), self._files[cpu], self.downloader, self._with_implied)
+        fit = self.cuda_fit(cpu, self._with_implied)
         with progress.step(f"Resolving for {cpu}") as step:
             solver.named.load(self._needed_before(cpu))
             pins = self._with_implied(request)
@@ -164,60 +158,12 @@ class PythonResolver:
                 owners.setdefault(requirement_name(text), []).append(pin.name)
         return [pin._replace(required_by=(*pin.required_by, *owners.get(pin.name, ()))) for pin in pins]
 
-    def build(self, source: Source, cpu: Cpu, image: Resolved, preferences: Mapping[str, str]) -> Resolved:
-        """Apart from the image's pins, so that moving an unrelated one recompiles nothing."""
-        table, recipe, solver = system().python, self.recipes.get(source.name).build, self._solvers[cpu]
-        has_torch = "torch" in image or "torch" in solver.provided
-        usual = (*table["build"], *(table["torch-build"] if has_torch and source.toolchain == "cuda" else ()))
-        patterns = (*table["match-runtime"], *map(canonicalize_name, recipe.match_runtime))
-        matched = {
-            name: f"{name}=={found.version}"
-            for name, found in image.items()
-            if isinstance(found, Source) or any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
-        }
-        # The locked torch wins over whatever a source asks for, as does a library that the user forced.
-        forced = {"torch", *map(requirement_name, self.definition.override_dependencies)}
-        overrides = [pin for name, pin in matched.items() if name in forced] + list(solver.provided)
-        requirements = [*usual, *source.build_requires, *recipe.requires, *recipe.match_runtime]
-        requirements += _backend_programs(requirements)
-        request = Request(
-            cpu,
-            requirements,
-            list(matched.values()),
-            overrides,
-            self.definition.exclude_dependencies,
-            preferences,
-        )
-        fit = CudaFit(str(self.definition.cuda), self._files[cpu], self.downloader, solver.pins)
-        try:
-            with progress.step(f"Resolving what builds {source.name} for {cpu}"):
-                pins = solver.pins(request)
-                if not has_torch and "torch" not in solver.named.locked:
-                    pins = fit.fit_torch(request, pins, SpecifierSet())
-                pins = fit.fit_toolkit(
-                    replace(request, preferences={**preferences, **_versions(image)}), pins
-                )
-            return solver.files(pins)
-        except InputError as error:
-            message = error.message.replace(
-                "dependencies: these", f"The build requirements of {source.name}", 1
-            )
-            remedy = f"State them in `[metadata] build-requires` of packages/{source.name}/recipe.toml."
-            raise InputError(message, remedy=remedy, cause=error.cause) from None
+    def cuda_fit(self, cpu: Cpu, solve: Callable[[Request], list[Pin]]) -> CudaFit:
+        return CudaFit(str(self.definition.cuda), self._files[cpu], self.downloader, solve)
 
     def wheel(self, name: str, cpu: Cpu, allowed: SpecifierSet, origin: str = "pypi") -> Package | None:
         """The newest allowed wheel of one package, without its dependencies. An old pin comes first."""
         return self._files[cpu].newest_wheel(name, allowed, origin)
-
-
-def _backend_programs(requirements: Iterable[str]) -> list[str]:
-    backends = tomllib.loads(Path(__file__).with_name("build_backends.toml").read_text())
-    names = {canonicalize_name(re.split(r"[^\w.-]", text.strip())[0]) for text in requirements}
-    return [program for backend, programs in backends.items() if backend in names for program in programs]
-
-
-def _versions(resolved: Resolved) -> dict[str, str]:
-    return {name: found.version for name, found in resolved.items()}
 
 
 def _required_by(name: str, pins: Iterable[Pin]) -> tuple[str, ...]:
