@@ -16,6 +16,7 @@ from envkit.in_image.root.archives import ArchiveError, reading, unpack_source
 from envkit.plan import Compile
 from envkit.sandbox.runner import Bind, Runner, Sandbox
 from envkit.sandbox.select import select_runner
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.store.failed_builds import forget_failure, keep_failure
 from envkit.store.roots import finished_tree, link_root
@@ -40,7 +41,7 @@ class Compiler:
     def build(self, job: Compile, needed: Mapping[str, Path], out: Path) -> Path:
         """Returns the wheel or the program's tar, which it has moved to `out`."""
         root = self.root(job, needed)
-        log_path = self._cache.folder("logs") / f"{job.name}-{job.cpu}-{job.key[:8]}.log"
+        log_path = self._cache.folder(kinds.LOGS) / f"{job.name}-{job.cpu}-{job.key[:8]}.log"
         with self._cache.scratch(job.name) as scratch, progress.step(f"Compiling {job.name}") as step:
             jobs = self.jobs
             while status := self._attempt(job, root, scratch, jobs, log_path, step):
@@ -86,7 +87,7 @@ class Compiler:
         for number in range(jobs):
             (slots / str(number)).touch()
         # A build can write its ccache, so each package has its own.
-        ccache = self._cache.entry("ccache", f"{job.name}-{job.cpu}", Path.mkdir)
+        ccache = self._cache.entry(kinds.CCACHE, f"{job.name}-{job.cpu}", Path.mkdir)
         binds = (
             Bind(build, layout.BUILD, writable=True),
             Bind(tmp, "/tmp", writable=True),

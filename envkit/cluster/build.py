@@ -16,6 +16,7 @@ from envkit.cluster.script import compile_script
 from envkit.cluster.site import load_slurm_site
 from envkit.model.config import Site
 from envkit.model.lock_file import write_lock
+from envkit.store import kinds
 from envkit.support.errors import BuildError
 from envkit.support.files import remove
 
@@ -34,7 +35,7 @@ def compile_on_slurm(builder: Builder, site: str | None) -> None:
     needs = {job.name: [name for name in job.source.needs if name in wanted] for job in wanted.values()}
     if not needs:
         return
-    folder = Path(tempfile.mkdtemp(dir=cache.folder("jobs")))
+    folder = Path(tempfile.mkdtemp(dir=cache.folder(kinds.JOBS)))
     # A queued job compiles this lock, whatever becomes of the file. Its sources are in the cache already.
     write_lock(locked.lock, lock := folder / f"{locked.name}.lock")
     build = [*envkit_command(cache), "build", str(lock)]

@@ -20,6 +20,7 @@ from envkit.cluster.schedulers.interface import ask
 from envkit.cluster.script import Job, job_script
 from envkit.container.description import Container
 from envkit.model.config import Site
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support import parallel, process, progress
 from envkit.support.errors import BuildError, InputError, NoGpuError
@@ -93,7 +94,7 @@ def check_nodes(
     with cache.in_use(), slurm.allocation(directives) as variables:
         names = tuple(ask("scontrol", "show", "hostnames", variables["SLURM_JOB_NODELIST"]).split())
         # Not in the temporary folder, which may be this machine's alone.
-        folder = Path(tempfile.mkdtemp(dir=cache.folder("jobs")))
+        folder = Path(tempfile.mkdtemp(dir=cache.folder(kinds.JOBS)))
         try:
             return _check(Allocation(image, site, container, variables, folder, patience), names, selection)
         finally:

@@ -17,6 +17,7 @@ from envkit.diagnose.refusals.wheel_contents import read_wheel
 from envkit.in_image.root import archives
 from envkit.in_image.root.unpack import Placement, unpack, unpack_conda
 from envkit.model.lock import Package, Source
+from envkit.store import kinds
 from envkit.store.downloads import CONNECTIONS, Downloader, git_key
 from envkit.support import parallel, progress
 from envkit.support.errors import EnvkitError, FetchError
@@ -24,7 +25,6 @@ from envkit.support.files import MIB, holds_json
 
 log = logging.getLogger(__name__)
 
-KIND = "licences"
 _LONGEST_NAME = 200
 """Some packages put a licence's whole text where its name belongs."""
 
@@ -49,7 +49,11 @@ def find_licences(items: Iterable[Package | Source], downloader: Downloader) -> 
             staged.write_text(json.dumps(_read(item, downloader)))
 
         try:
-            return list(json.loads(downloader.cache.entry(KIND, key_of(item), make, holds_json).read_bytes()))
+            return list(
+                json.loads(
+                    downloader.cache.entry(kinds.LICENCES, key_of(item), make, holds_json).read_bytes()
+                )
+            )
         except FetchError:
             unreachable.set()
         except (EnvkitError, archives.ArchiveError, OSError) as error:
@@ -79,7 +83,7 @@ def _is_git(item: Package | Source) -> bool:
 
 def _is_at_hand(item: Package | Source, downloader: Downloader) -> bool:
     if isinstance(item, Source) and item.git:
-        return (downloader.cache.root / "git" / git_key(item.git.commit, item.git.tag)).exists()
+        return (downloader.cache.path(kinds.GIT) / git_key(item.git.commit, item.git.tag)).exists()
     file = item if isinstance(item, Package) else item.archive
     return file is not None and (file.origin == "local" or downloader.has(file))
 

@@ -11,6 +11,7 @@ from envkit.in_image.root.archives import unpack_source
 from envkit.model.lock import File, Source
 from envkit.model.locked import Locked
 from envkit.overlays import checkouts
+from envkit.store import kinds
 from envkit.store.compiled_wheels import is_cached, take_shared
 from envkit.store.downloads import Downloader
 from envkit.store.overlays import Overlay, link_files, overlay_entry
@@ -47,7 +48,7 @@ def _first_seen(locked: File, downloader: Downloader) -> File:
         return holds_json(record) and downloader.has(File.model_validate_json(record.read_bytes()))
 
     return File.model_validate_json(
-        downloader.cache.entry("first-seen", locked.sha256, make, sound).read_bytes()
+        downloader.cache.entry(kinds.FIRST_SEEN, locked.sha256, make, sound).read_bytes()
     )
 
 

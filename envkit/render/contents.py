@@ -21,6 +21,7 @@ from envkit.model.locked import Locked
 from envkit.model.platforms import CPUS, NAMES, Cpu
 from envkit.render import addresses, quoting
 from envkit.render.plans import Steps, dump_plan, is_carried, plan_steps
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.support import shipped
 from envkit.support.errors import InputError
@@ -109,7 +110,7 @@ def _busybox(lock: Lock, cpu: Cpu, downloader: Downloader) -> Path:
     (package,) = (package for package in lock.select(Use.tools(cpu)) if package.name == "busybox-static")
     placement = Placement("deb", only="usr/bin/busybox")
     folder = downloader.cache.entry(
-        "busybox", package.sha256, lambda to: unpack(placement, downloader.fetch(package), to)
+        kinds.BUSYBOX, package.sha256, lambda to: unpack(placement, downloader.fetch(package), to)
     )
     return folder / placement.only
 

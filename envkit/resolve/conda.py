@@ -16,6 +16,7 @@ from envkit.in_image.common.resources import usable_cores
 from envkit.model.lock import Package
 from envkit.model.platforms import CPUS, NAMES, Cpu
 from envkit.model.stack import conda_name
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.support import parallel
 from envkit.support.errors import FetchError, InputError
@@ -44,7 +45,7 @@ class Channel:
 
         # rattler hangs if it cannot start its threads.
         parallel.require_threads(usable_cores() + 4)
-        return rattler.Gateway(cache_dir=self._downloader.cache.folder("conda"))
+        return rattler.Gateway(cache_dir=self._downloader.cache.folder(kinds.CONDA))
 
     def _await(self, work: Coroutine[Any, Any, T]) -> T:
         import asyncio

@@ -19,6 +19,7 @@ from envkit.model.lock import File, Package
 from envkit.model.platforms import CPUS, NAMES, Cpu
 from envkit.net import http
 from envkit.resolve.sets import reached
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.support import parallel, shipped
 from envkit.support.errors import FetchError, InputError
@@ -154,7 +155,9 @@ class Archive:
                 json.dumps(self._indexes[sources].closure(names, skip, f"{self._suite} for {cpu}"))
             )
 
-        entry = self._downloader.cache.entry("debian", sha256_json([names, skip, sources]), make, holds_json)
+        entry = self._downloader.cache.entry(
+            kinds.DEBIAN, sha256_json([names, skip, sources]), make, holds_json
+        )
         fresh: list[Fields] = json.loads(entry.read_bytes())
         kept = {package.name: package for package in old if fits(package, cpu)}
         added = [fields for fields in fresh if fields["Package"] not in kept]

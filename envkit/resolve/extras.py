@@ -15,6 +15,7 @@ from envkit.model.lock import AddedFile, Program
 from envkit.model.stack import LoadedStack, is_executable, local_path
 from envkit.resolve.sets import Sets
 from envkit.resolve.sources import pin_git
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.support import shipped
 from envkit.support.errors import InputError
@@ -76,7 +77,7 @@ def _lock_program(
         staged.write_text(json.dumps([has_cuda, top]))
 
     key = sha256_json(["program", identity, spec.subdirectory])
-    has_cuda, top = json.loads(downloader.cache.entry("metadata", key, survey, holds_json).read_bytes())
+    has_cuda, top = json.loads(downloader.cache.entry(kinds.METADATA, key, survey, holds_json).read_bytes())
     fitting = [system for system, table in build_systems().items() if set(table["files"]) & set(top)]
     if spec.build not in fitting:
         raise InputError(

@@ -18,6 +18,7 @@ from envkit.model import definition
 from envkit.model.lock import File, Git, Source
 from envkit.model.recipe import Recipe, fill
 from envkit.resolve.source_metadata import Facts, read_facts
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.support import process
 from envkit.support.errors import FetchError, InputError
@@ -84,7 +85,7 @@ def pin_git(spec: definition.Origin, old: Git | None, downloader: Downloader, un
 
 
 def _pin_commit(url: str, requested: str, downloader: Downloader) -> Git:
-    folder, mirrors = downloader.cache.folder("git"), downloader.addresses.mirrors
+    folder, mirrors = downloader.cache.folder(kinds.GIT), downloader.addresses.mirrors
     try:
         listing = git.git(folder, url, mirrors, "ls-remote", url, capture=process.capture_detached)
     except git.GitError as error:
@@ -149,7 +150,7 @@ def _cached_facts(
                 raise InputError(f"The source of {name} cannot be read: {reason}.") from None
 
     key = sha256_json([_FACTS_VERSION, identity, subdirectory])
-    return Facts(**json.loads(downloader.cache.entry("metadata", key, make, holds_json).read_bytes()))
+    return Facts(**json.loads(downloader.cache.entry(kinds.METADATA, key, make, holds_json).read_bytes()))
 
 
 def describe(name: str, facts: Facts, recipe: Recipe, fallback_version: str, **origin: object) -> Source:

@@ -27,6 +27,7 @@ from envkit.model.lock_file import toml_value
 from envkit.model.platforms import Cpu
 from envkit.resolve import uv_failures
 from envkit.resolve.uv_failures import NeedsMetadata
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.support import process
 from envkit.support.errors import InputError
@@ -41,7 +42,6 @@ log = logging.getLogger(__name__)
 _GUARD = "import os, sys; 'get_interpreter_info' in ' '.join(sys.orig_argv) or os._exit(1)\n"
 _LONG_AGO = "2000-01-01T00:00:00Z"
 _PIN = re.compile(r"^([\w.-]+)(?:==(\S+)| @ (\S+)).*((?:\n[ ]+#.*)*)", re.MULTILINE)
-_ANSWERS = "resolutions"
 _ANSWER_FORMAT = 1
 
 
@@ -146,7 +146,7 @@ class Uv:
         key = sha256_json(
             [_ANSWER_FORMAT, settings, list(indexes.items()), asdict(replace(request, preferences={}))]
         )
-        return self._downloader.cache.folder(_ANSWERS) / key
+        return self._downloader.cache.folder(kinds.RESOLUTIONS) / key
 
     def _last_answer(self, request: Request) -> list[Pin] | None:
         path = self._answer_path(request)
@@ -250,7 +250,7 @@ class Uv:
             "--overrides": "overrides.in",
             "--excludes": "excludes.in",
             "--config-file": "uv.toml",
-            "--cache-dir": self._downloader.cache.folder("uv"),
+            "--cache-dir": self._downloader.cache.folder(kinds.UV),
             "--python": self._guarded_python(),
             "--python-version": self._python,
             "--python-platform": f"{cpu}-manylinux_{self._platform_glibc()}",
@@ -279,7 +279,7 @@ class Uv:
             )
 
         key = sha256_json([os.path.realpath(sys.executable), sys.version, _GUARD])
-        return self._downloader.cache.entry("resolver-python", key, make, is_guarded) / "bin/python"
+        return self._downloader.cache.entry(kinds.RESOLVER_PYTHON, key, make, is_guarded) / "bin/python"
 
     def _platform_glibc(self) -> str:
         """uv names platforms up to glibc 2.40, and none between 2.17 and 2.28 or 2.28 and 2.31."""

@@ -19,6 +19,7 @@ from envkit.share.bundle_format import (
     write_tar,
 )
 from envkit.share.portable import write_portable_envkit
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.store.downloads import Downloader, git_key, is_whole_checkout
 from envkit.support import parallel, progress, space
@@ -105,7 +106,7 @@ def open_bundle(path: Path, cache: Cache) -> Locked:
         size, name = sum(member.size for member in manifest.members.values()), f"{manifest.name}.lock"
         with progress.step(f"Reading {path.name}", size) as bundle.step:
             key = sha256_json([bundle.member(LOCK).sha256, name])
-            lock_path = _copy(bundle, {name: LOCK}, "bundled-locks", key, cache) / name
+            lock_path = _copy(bundle, {name: LOCK}, kinds.BUNDLED_LOCKS, key, cache) / name
             lock = read_lock(lock_path)
             _copy_inputs(bundle, make_plan(lock, manifest.platform, manifest.host), cache)
             bundle.verify_the_rest()
@@ -114,20 +115,20 @@ def open_bundle(path: Path, cache: Cache) -> Locked:
 
 
 def _copy_inputs(bundle: Reader, plan: Plan, cache: Cache) -> None:
-    new = [file for file in plan.downloads() if not (cache.root / "blobs" / file.sha256).exists()]
+    new = [file for file in plan.downloads() if not (cache.path(kinds.BLOBS) / file.sha256).exists()]
     space.require_space([(cache.config.cache_dir, sum(file.size for file in new))], cache.root)
     for file in plan.downloads():
         if bundle.member(name := f"blobs/{file.sha256}").sha256 != file.sha256:
             raise bundle.damaged(f"{file.filename} is not the file that its lock names")
-        _copy(bundle, {"": name}, "blobs", file.sha256, cache)
+        _copy(bundle, {"": name}, kinds.BLOBS, file.sha256, cache)
     for git in filter(None, (job.source.git for job in plan.builds)):
         key = git_key(git.commit, git.tag)
         # Two clones of one commit differ in their bytes, so the cache's own is no less whole.
-        if not is_whole_checkout(cache.root / "git" / key):
-            _copy(bundle, {name: f"git/{key}/{name}" for name in _GIT_FILES}, "git", key, cache)
+        if not is_whole_checkout(cache.path(kinds.GIT) / key):
+            _copy(bundle, {name: f"git/{key}/{name}" for name in _GIT_FILES}, kinds.GIT, key, cache)
 
 
-def _copy(bundle: Reader, members: dict[str, str], kind: str, key: str, cache: Cache) -> Path:
+def _copy(bundle: Reader, members: dict[str, str], kind: kinds.Kind, key: str, cache: Cache) -> Path:
     """Makes a cache entry of `members`, which are listed by their paths in it."""
 
     def make(staged: Path) -> None:

@@ -17,6 +17,7 @@ from envkit.model.lock import Lock
 from envkit.model.platforms import Cpu
 from envkit.net import trust
 from envkit.plan.parts import python_parts
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.store.package_trees import Trees
 from envkit.support import process, progress, shipped
@@ -107,7 +108,7 @@ def _dependencies(python: str, host: Cpu, downloader: Downloader) -> Path:
         command: list[str | Path] = [uv.find_uv_bin(), "pip", "install", "--target", staged, "-c", "-"]
         command += ["--python", sys.executable, "--python-version", python, "--only-binary=:all:"]
         command += ["--python-platform", f"{host}-manylinux_{GLIBC.replace('.', '_')}", "--system-certs"]
-        command += ["--no-config", "--cache-dir", downloader.cache.folder("uv")]
+        command += ["--no-config", "--cache-dir", downloader.cache.folder(kinds.UV)]
         if downloader.cache.offline:
             command.append("--offline")
         with progress.step("Fetching envkit's dependencies"), trust.exported():
@@ -120,4 +121,4 @@ def _dependencies(python: str, host: Cpu, downloader: Downloader) -> Path:
                 remedy="Check the network, or add --no-envkit if the other machine has envkit.",
             )
 
-    return downloader.cache.entry("dependencies", sha256_json([wanted, pins, python, host, GLIBC]), make)
+    return downloader.cache.entry(kinds.DEPENDENCIES, sha256_json([wanted, pins, python, host, GLIBC]), make)

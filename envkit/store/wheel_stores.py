@@ -16,6 +16,7 @@ from pydantic import StringConstraints
 from envkit.model.base import Model, require_format
 from envkit.model.fields import Sha256
 from envkit.model.manifests import TITLE, Manifest
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support.errors import InputError
 from envkit.support.files import read_text, replacing, sha256_json, write_text
@@ -143,7 +144,7 @@ class RegistryStore:
 
     def _seen(self, key: str) -> Path:
         """Spares a build with nothing to do from asking the registry each time."""
-        return self._cache.root / "shared" / sha256_json([self.location, key])
+        return self._cache.path(kinds.SHARED_WHEELS) / sha256_json([self.location, key])
 
     def _remember(self, key: str) -> None:
         with contextlib.suppress(OSError):

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from envkit.diagnose.audit import pages
 from envkit.formats import elf
 from envkit.formats.fatbin import read_gpu_code
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support.files import replacing
 
 FORMAT = 2
-KIND = "elf-facts"
 _SAMPLE = 4096
 _INTERPRETER_API = (b"Py", b"_Py")
 _TABLES = ("exported", "imported", "bound")
@@ -119,7 +119,7 @@ def facts_of(path: str, cache: Cache) -> Facts | None:
     """None for what is no ELF file. A cache that is damaged or read-only only costs time."""
     if (key := _key(path)) is None:
         return None
-    entry = cache.root / KIND / key
+    entry = cache.path(kinds.ELF_FACTS) / key
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         return _decode(entry.read_bytes())
     try:

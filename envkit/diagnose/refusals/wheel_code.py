@@ -6,9 +6,9 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from envkit.diagnose.refusals.wheel_contents import KIND
 from envkit.formats.wheel import DAMAGE, damaged
 from envkit.model.lock import Package
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.support import progress
 from envkit.support.files import MIB, holds_json, sha256_json
@@ -81,4 +81,4 @@ def _answer(
         path.write_text(json.dumps(answer))
 
     key = f"{wheel.sha256}-{sha256_json(question)[:8]}"
-    return bool(json.loads(downloader.cache.entry(KIND, key, make, holds_json).read_bytes()))
+    return bool(json.loads(downloader.cache.entry(kinds.WHEEL_CONTENTS, key, make, holds_json).read_bytes()))

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 from envkit.diagnose.audit.torch_build import CONFIG_HEADER, VERSION_FILE
 from envkit.formats.wheel import DAMAGE, damaged
 from envkit.model.lock import Package
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.support import parallel
 from envkit.support.errors import FetchError
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-KIND = "wheel-contents"
 FORMAT = 1
 WORTH_RANGES = MIB
 _BLOCK = 1 << 16
@@ -110,7 +110,9 @@ def _contents(wheel: Package, downloader: Downloader) -> Contents:
         return path.read_bytes().endswith(b"}]")
 
     return Contents(
-        *json.loads(downloader.cache.entry(KIND, f"{wheel.sha256}-{FORMAT}", make, sound).read_bytes())
+        *json.loads(
+            downloader.cache.entry(kinds.WHEEL_CONTENTS, f"{wheel.sha256}-{FORMAT}", make, sound).read_bytes()
+        )
     )
 
 

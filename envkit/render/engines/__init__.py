@@ -15,6 +15,7 @@ from envkit.render.engines import apptainer, containers, nix
 from envkit.render.engines.formats import write_format
 from envkit.render.engines.job import Job, write_secrets
 from envkit.render.folder import render
+from envkit.store import kinds
 from envkit.store.packing import Format
 from envkit.store.unpacked_images import unpack_image
 from envkit.support.errors import InputError
@@ -65,7 +66,7 @@ def build_with_engine(
         cache.lock("engine", f"{engine}-{name}-{platform}"),
         cache.scratch(engine) as scratch,
     ):
-        log_path = cache.folder("logs") / f"{engine}-{name}-{platform}.log"
+        log_path = cache.folder(kinds.LOGS) / f"{engine}-{name}-{platform}.log"
         job = Job(
             engine,
             name,

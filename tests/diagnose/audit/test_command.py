@@ -8,6 +8,7 @@ import pytest
 from envkit.diagnose.audit import facts
 from envkit.diagnose.audit.policy import policy
 from envkit.diagnose.causes import catalogue
+from envkit.store import kinds
 from tests.helpers import envkit, envkit_json
 from tests.helpers.libraries import MODULE, PLAIN, other_cpu, summary, with_gpu_code, write
 
@@ -83,7 +84,7 @@ def test_facts_are_read_once_and_again_when_the_file_changes_under_the_same_date
 def test_a_damaged_cache_entry_is_replaced(venv, cache):
     venv.library(MODULE, "int lost(void); int f(void) { return lost(); }")
     before = venv.audit()
-    for entry in (cache.root / facts.KIND).iterdir():
+    for entry in cache.path(kinds.ELF_FACTS).iterdir():
         entry.write_bytes(entry.read_bytes()[:-8])
     assert venv.audit() == before != []
 
