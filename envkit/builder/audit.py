@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from envkit.model.image_info import Unpacked
+from envkit.store import kinds
 from envkit.store.assembled import Assembled
 from envkit.store.cache import Cache
 from envkit.store.roots import link_root, root_key
@@ -40,7 +41,7 @@ def audit_once(image: Assembled, cache: Cache) -> None:
         staged.touch()
 
     key = root_key(image.trees)
-    if cache.read_only and not (cache.root / "audited" / key).exists():
+    if cache.read_only and not (cache.path(kinds.AUDITED) / key).exists():
         judge()
     else:
-        cache.entry("audited", key, judge_and_record)
+        cache.entry(kinds.AUDITED, key, judge_and_record)

@@ -25,10 +25,11 @@ from envkit.plan.compiles import Input
 from envkit.plan.parts import PROGRAM_PREFIX
 from envkit.plan.trimming import gpus_to_keep, require_known_packages
 from envkit.sandbox.select import require_sandbox
+from envkit.store import kinds
 from envkit.store.assembled import Assembled, recall, remember
 from envkit.store.cache import Cache
 from envkit.store.compiled_wheels import is_cached, share_wheel, take_shared
-from envkit.store.downloads import Downloader
+from envkit.store.downloads import Downloader, git_key
 from envkit.store.packing import Format, check_destination, pack, prepare
 from envkit.store.roots import finished_tree, link_root
 from envkit.store.shared_wheels import SharedWheels
@@ -99,7 +100,7 @@ class Builder:
     ) -> dict[Format, Path]:
         # In the cache, stacks of one name in different folders must not replace each other's images.
         key = sha256_json(f"{self.locked.path}{engine}")[:12]
-        folder = out.resolve() if out else self.cache.root / "images" / key
+        folder = out.resolve() if out else self.cache.path(kinds.IMAGES) / key
         paths = {kind: folder / f"{self.locked.name}-{self.cpu}.{kind}" for kind in formats}
         for kind, path in paths.items():
             check_destination(kind, path)
@@ -142,6 +143,15 @@ class Builder:
             take_shared(self.plan.builds, cache, self._shared)
             self.downloader.fetch_all(files)
             parallel.each(self.downloader.source_archive, [job.source for job in self.plan.builds])
+
+    def inputs(self) -> list[Path]:
+        """The cache entries from which this image is built, for a hold. Some may not be there yet."""
+        gits = [job.source.git for job in self.plan.builds if job.source.git]
+        return [
+            *(self.cache.path(kinds.BLOBS) / file.sha256 for file in self.plan.downloads()),
+            *(self.cache.path(kinds.GIT) / git_key(git.commit, git.tag) for git in gits),
+            *(self.cache.path(kinds.WHEELS) / job.key for job in self.plan.builds),
+        ]
 
     def find(self, name: str) -> Compile:
         """The compile of the package or program that the user calls `name`."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,6 +67,13 @@ class FileImage(AnyImage):
 
     def file(self, formats: "Sequence[Format]") -> Path | None:
         return self.place(formats)
+
+    def frozen(self) -> AnyImage:
+        from envkit.store.frozen_images import frozen_image
+
+        if image_kind(self.path) == "folder" or self.cache.read_only:
+            return self
+        return replace(self, location=frozen_image(self.path, self.cache))
 
     def write_sif(self, folder: Path) -> Path:
         from envkit.formats.convert import sif_from_layout, sif_from_squashfs

@@ -66,6 +66,10 @@ class AnyImage(ABC):
         """The same path, once the file is there."""
 
     @abstractmethod
+    def frozen(self) -> "AnyImage":
+        """The same image, whose `place` no later build replaces. A hold keeps that from `prune`."""
+
+    @abstractmethod
     def write_sif(self, folder: Path) -> Path: ...
 
     @abstractmethod

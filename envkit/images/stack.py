@@ -12,6 +12,7 @@ from envkit.model.image_info import ImageInfo
 from envkit.model.locked import Locked, choose_platform
 from envkit.model.platforms import CPUS
 from envkit.plan.image import image_info
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support.errors import InputError
 
@@ -59,7 +60,7 @@ class StackImage(AnyImage):
     def place(self, formats: "Sequence[Format]") -> Path:
         """The folder is named by the image's content, so that no later build replaces the file."""
         return (
-            self.cache.folder("images")
+            self.cache.folder(kinds.IMAGES)
             / self.info.id
             / f"{self.source.name}-{self.info.platform}.{formats[0]}"
         )
@@ -69,6 +70,9 @@ class StackImage(AnyImage):
         self.builder().build(formats[:1], path.parent)
         self.cache.touch(path.parent)
         return path
+
+    def frozen(self) -> AnyImage:
+        return self
 
     def write_sif(self, folder: Path) -> Path:
         return self.builder().build(["sif"], folder)[0].path

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envkit.store.kinds import Kind
 from envkit.support import process, progress
 from envkit.support.errors import BuildError, FetchError
 from envkit.support.files import CLAIM, NO_LOCKS, PARTIAL, claim, remove, replacing, writer_id
@@ -90,7 +91,7 @@ class Cache:
         self.checked.add(folder)
 
     def _lock_file(self, name: str) -> Path:
-        folder = self.folder("locks")
+        folder = self._made("locks")
         if not self.read_only:
             self._require_locks(folder)
         return folder / name
@@ -104,7 +105,14 @@ class Cache:
                 cause="read-only-cache",
             )
 
-    def folder(self, kind: str) -> Path:
+    def path(self, kind: Kind) -> Path:
+        """The folder of that kind's entries, which may not exist yet."""
+        return self.root / kind.folder
+
+    def folder(self, kind: Kind) -> Path:
+        return self._made(kind.folder)
+
+    def _made(self, kind: str) -> Path:
         self._require_own()
         path = self.root / kind
         if not path.is_dir():
@@ -133,17 +141,21 @@ class Cache:
             lock.release()
 
     def entry(
-        self, kind: str, key: str, make: Callable[[Path], object], sound: Callable[[Path], bool] | None = None
+        self,
+        kind: Kind,
+        key: str,
+        make: Callable[[Path], object],
+        sound: Callable[[Path], bool] | None = None,
     ) -> Path:
         """The entry's path. If it is absent or not `sound`, `make` first creates it at the path given."""
-        path = self.root / kind / key
+        path = self.path(kind) / key
 
         def ready() -> bool:
             return path.exists() and (sound is None or sound(path))
 
         if not ready():
-            self.require_writable(f"{kind}/{key[:12]} is missing or damaged there")
-            with self.lock(kind, key):
+            self.require_writable(f"{kind.folder}/{key[:12]} is missing or damaged there")
+            with self.lock(kind.folder, key):
                 if not ready():
                     if path.exists():
                         log.warning("The cache entry %s is damaged, and is made again.", path)
@@ -165,9 +177,7 @@ class Cache:
     @contextlib.contextmanager
     def scratch(self, label: str) -> Iterator[Path]:
         """An empty private folder. If this run is killed, the next one here removes it."""
-        parent = self.config.tmp_dir or (
-            Path(tempfile.gettempdir()) if self.read_only else self.folder("tmp")
-        )
+        parent = self.config.tmp_dir or (Path(tempfile.gettempdir()) if self.read_only else self._made("tmp"))
         parent.mkdir(parents=True, exist_ok=True)
         self._require_locks(parent)
         remove_dead_scratch(parent)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from envkit.plan import Compile
 from envkit.plan.compiles import describe_changes
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.store.shared_wheels import SharedWheels
 from envkit.store.wheel_stores import Record
@@ -34,14 +35,14 @@ def wheel_in(folder: Path) -> Path | None:
 
 
 def is_cached(job: Compile, cache: Cache) -> bool:
-    return (cache.root / "wheels" / job.key).exists()
+    return (cache.path(kinds.WHEELS) / job.key).exists()
 
 
 def recompile_reason(job: Compile, cache: Cache) -> str:
     """How the nearest cached wheel of this package differs. Those of `verify` are compared apart."""
     differences = []
     wanted = (job.name, job.cpu, job.inputs().get("purpose"))
-    for record in map(_record_in, cache.folder("wheels").glob("[0-9a-f]*")):
+    for record in map(_record_in, cache.folder(kinds.WHEELS).glob("[0-9a-f]*")):
         if record and (record.name, record.inputs.get("CPU"), record.inputs.get("purpose")) == wanted:
             differences.append(describe_changes(record.inputs, job.inputs()))
     nearest = min(differences, key=len, default=[])
@@ -54,7 +55,9 @@ def wheel_entry(job: Compile, cache: Cache, fill: Callable[[Path], Record]) -> P
         record = fill(staged)
         (staged / RECORD).write_text(record.encode())
 
-    return next(cache.entry("wheels", job.key, make, lambda folder: bool(wheel_in(folder))).glob(job.output))
+    return next(
+        cache.entry(kinds.WHEELS, job.key, make, lambda folder: bool(wheel_in(folder))).glob(job.output)
+    )
 
 
 def share_wheel(wheel: Path, shared: SharedWheels) -> None:

@@ -19,6 +19,7 @@ from envkit.model.locked import Locked
 from envkit.model.manifests import Descriptor
 from envkit.model.stack import local_path
 from envkit.net.addresses import Addresses, default_index, file_path
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support import parallel, process, progress, shipped
 from envkit.support.errors import FetchError, InputError, NotFoundError
@@ -51,18 +52,21 @@ class Downloader:
         program = Path(uv.find_uv_bin()).stat()
         key = sha256_json([program.st_size, program.st_mtime_ns])
         entry = self.cache.entry(
-            "default-index", key, lambda staged: staged.write_text(json.dumps(default_index())), holds_json
+            kinds.DEFAULT_INDEX,
+            key,
+            lambda staged: staged.write_text(json.dumps(default_index())),
+            holds_json,
         )
         return str(json.loads(entry.read_bytes()))
 
     def has(self, file: File) -> bool:
-        return (self.cache.root / "blobs" / file.sha256).exists()
+        return (self.cache.path(kinds.BLOBS) / file.sha256).exists()
 
     def fetch(self, file: File, step: progress.Step | None = None) -> Path:
         def sound(path: Path) -> bool:
             return file.sha256 in self._verified or sha256_file(path) == file.sha256
 
-        path = self.cache.entry("blobs", file.sha256, lambda staged: self._get(file, staged, step), sound)
+        path = self.cache.entry(kinds.BLOBS, file.sha256, lambda staged: self._get(file, staged, step), sound)
         self._verified.add(file.sha256)
         return path
 
@@ -88,7 +92,7 @@ class Downloader:
             self._pull(file, staged)
             return
         # Its name is fixed, so that the next run resumes a download that this one did not finish.
-        partial = self.cache.folder("downloads") / file.sha256
+        partial = self.cache.folder(kinds.PARTIAL_DOWNLOADS) / file.sha256
         problems: list[FetchError] = []
         for url in self._urls(file, problems):
             try:
@@ -156,7 +160,7 @@ class Downloader:
             else:
                 _download(self.addresses.redirect(url or path), staged, MAX_BYTES, None)
             file = File(origin=origin, path=path, size=staged.stat().st_size, sha256=sha256_file(staged))
-            self.cache.entry("blobs", file.sha256, lambda blob: shutil.move(staged, blob))
+            self.cache.entry(kinds.BLOBS, file.sha256, lambda blob: shutil.move(staged, blob))
         return file
 
     def checkout(self, url: str, revision: str, tag: str) -> Path:
@@ -182,7 +186,7 @@ class Downloader:
             (staged / "commits").write_text(json.dumps(commits))
             (staged / "sha256").write_text(sha256_file(staged / "source.tar"))
 
-        return self.cache.entry("git", git_key(revision, tag), make, is_whole_checkout)
+        return self.cache.entry(kinds.GIT, git_key(revision, tag), make, is_whole_checkout)
 
     def source_archive(self, source: Source) -> Path:
         if source.git:

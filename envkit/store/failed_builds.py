@@ -5,14 +5,13 @@ import shutil
 from pathlib import Path
 
 from envkit.plan import Compile
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support.files import replacing, sha256_json
 
-KIND = "failed-builds"
-
 
 def _entry(job: Compile, cache: Cache) -> Path:
-    return cache.root / KIND / f"{job.name}-{job.cpu}"
+    return cache.path(kinds.FAILED_BUILDS) / f"{job.name}-{job.cpu}"
 
 
 def _tree(job: Compile, entry: Path) -> Path:

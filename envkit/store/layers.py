@@ -16,6 +16,7 @@ from envkit.formats.oci_layout import Layout
 from envkit.formats.tree import Tree, tree_entries, tree_file
 from envkit.in_image.root.oci_writer import add_image, canonical, image_config
 from envkit.model import manifests
+from envkit.store import kinds
 from envkit.store.assembled import Assembled
 from envkit.store.cache import Cache
 from envkit.support import parallel, progress
@@ -24,7 +25,6 @@ from envkit.support.files import MIB, link_or_copy, sha256_json
 from envkit.support.streams import MAX_STREAMS, Pipeline, counted, file_chunks, rechunk
 
 FORMAT = 1
-KIND = "oci-layers"
 LEVEL = 1
 MEMBER_SIZE = MIB
 """A layer is a run of gzip members, so that all cores compress it and their number changes no byte."""
@@ -114,7 +114,9 @@ def _layer_key(trees: Sequence[Tree]) -> str:
 def layer_of(trees: Sequence[Tree], cache: Cache, step: progress.Step | None = None) -> tuple[Path, Layer]:
     """The gzipped tar of these trees, from the cache if it is there and whole."""
     counter = step or progress.Step("")
-    folder = cache.entry(KIND, _layer_key(trees), lambda at: _make_layer(trees, at, counter), layer_is_sound)
+    folder = cache.entry(
+        kinds.LAYERS, _layer_key(trees), lambda at: _make_layer(trees, at, counter), layer_is_sound
+    )
     return folder / "blob", Layer(*json.loads((folder / "layer.json").read_bytes())[1:])
 
 
@@ -124,7 +126,7 @@ def runs_of(trees: Sequence[Tree]) -> list[list[Tree]]:
 
 
 def uncached(runs: Sequence[Sequence[Tree]], cache: Cache) -> list[Sequence[Tree]]:
-    return [run for run in runs if not (cache.root / KIND / _layer_key(run)).exists()]
+    return [run for run in runs if not (cache.path(kinds.LAYERS) / _layer_key(run)).exists()]
 
 
 def layers_of(runs: Sequence[Sequence[Tree]], cache: Cache) -> list[tuple[Path, Layer]]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envkit.formats.tree import Tree, is_intact, seal
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support.files import holds_json, link_or_copy, sha256_json
 
-KIND = "overlays"
 FORMAT = 1
 
 
@@ -37,7 +37,7 @@ def overlay_entry(
     def sound(folder: Path) -> bool:
         return is_intact(Tree("", "", folder)) and holds_json(folder / "env.json")
 
-    folder = cache.entry(KIND, sha256_json([FORMAT, inputs]), make, sound)
+    folder = cache.entry(kinds.OVERLAYS, sha256_json([FORMAT, inputs]), make, sound)
     return Overlay(folder / "root", json.loads((folder / "env.json").read_bytes()), replaces)
 
 

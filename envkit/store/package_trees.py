@@ -12,6 +12,7 @@ from envkit.in_image.root import unpack
 from envkit.in_image.root.archives import ArchiveError, reading
 from envkit.model.lock import File
 from envkit.plan import Part, revisions
+from envkit.store import kinds
 from envkit.store.downloads import CONNECTIONS, Downloader
 from envkit.support import parallel, process, progress, shipped
 from envkit.support.errors import BuildError
@@ -34,7 +35,7 @@ def base_tree(layers: Sequence[File], downloader: Downloader) -> Tree:
 
     key = sha256_json(["base", [layer.sha256 for layer in layers]])
     return Tree(
-        "base", "base", downloader.cache.entry("trees", key, make, lambda f: is_intact(Tree("", "", f)))
+        "base", "base", downloader.cache.entry(kinds.TREES, key, make, lambda f: is_intact(Tree("", "", f)))
     )
 
 
@@ -50,7 +51,7 @@ class Trees:
         return sha256_json([revisions.ROOT, sha256, part.placement, part.bytecode and self._python])
 
     def has(self, part: Part) -> bool:
-        trees = self._downloader.cache.root / "trees"
+        trees = self._downloader.cache.path(kinds.TREES)
         return bool(part.package and (trees / self.key(part, part.package.sha256)).exists())
 
     def get(self, part: Part, wheel: Path | None = None) -> Tree:
@@ -78,7 +79,7 @@ class Trees:
             return folder.name in self._checked or is_intact(Tree(part.name, part.layer, folder))
 
         key = self.key(part, sha256_file(wheel) if wheel else part.package.sha256 if part.package else "")
-        folder = self._downloader.cache.entry("trees", key, make, sound)
+        folder = self._downloader.cache.entry(kinds.TREES, key, make, sound)
         self._checked.add(key)
         return Tree(part.name, part.layer, folder)
 

@@ -13,7 +13,7 @@ from envkit.formats.squashfs import compression as codecs
 from envkit.formats.squashfs.compression import DEFAULT, Compression, codec_of
 from envkit.formats.tree import Tree
 from envkit.model.platforms import Cpu
-from envkit.store import layers, pieces, stamps
+from envkit.store import kinds, layers, pieces, stamps
 from envkit.store.assembled import Assembled
 from envkit.store.cache import Cache
 from envkit.store.joined_pieces import compress_trees, segments_of, size_of, write_segments
@@ -115,7 +115,7 @@ def packed_at(image: Assembled, format: Format, cache: Cache) -> Path | None:
 
 
 def _last_output(lock_digest: str, cpu: Cpu, format: Format, cache: Cache) -> Path:
-    return cache.root / "stamps" / sha256_json([stamps.FORMAT, lock_digest, cpu, format])
+    return cache.path(kinds.STAMPS) / sha256_json([stamps.FORMAT, lock_digest, cpu, format])
 
 
 def _inputs(image: Assembled, format: Format, compression: Compression) -> str:

@@ -12,13 +12,13 @@ import deflate
 from envkit.formats.squashfs.blocks import Blocks, Place, storing
 from envkit.formats.squashfs.compression import DEFAULT, Compression, codec_of
 from envkit.formats.tree import Entry, Tree, tree_entries, tree_file
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support.files import sha256_json
 from envkit.support.progress import Step
 from envkit.support.streams import append_file, counted, file_chunks
 
 FORMAT = 1
-KIND = "squashfs-pieces"
 
 
 class DamagedPiece(Exception):
@@ -49,7 +49,7 @@ def piece_of(tree: Tree, cache: Cache, step: Step | None = None, compression: Co
     def make(folder: Path) -> None:
         _make(tree, folder, step or Step(""), compression)
 
-    return cache.entry(KIND, piece_key(tree, compression), make, index_is_sound)
+    return cache.entry(kinds.PIECES, piece_key(tree, compression), make, index_is_sound)
 
 
 def load(folder: Path) -> Piece:

@@ -12,6 +12,7 @@ from envkit.in_image.root.archives import Destination
 from envkit.in_image.root.emulate import wrap_programs
 from envkit.model.platforms import Cpu
 from envkit.plan import revisions
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.store.whole_folders import whole_folder
 from envkit.support.errors import BuildError
@@ -36,8 +37,8 @@ def link_root(trees: Sequence[Tree], cache: Cache) -> Path:
 
     try:
         key = _folder_key([(tree.key, tree.folder) for tree in trees])
-        if (root := cache.root / "roots" / key) not in cache.checked or not root.exists():
-            whole_folder(cache, "roots", key, make, lambda folder: _is_whole(folder, trees))
+        if (root := cache.path(kinds.ROOTS) / key) not in cache.checked or not root.exists():
+            whole_folder(cache, kinds.ROOTS, key, make, lambda folder: _is_whole(folder, trees))
     except (FileNotFoundError, ValueError, TypeError):
         _require_intact(trees, cache)
         raise
@@ -123,12 +124,14 @@ def finished_tree(
         # This is the root that the trees would be linked into next, so it is kept.
         if _is_whole(linked, [*trees, Tree("", "", staged)]):
             folders = [*((tree.key, tree.folder) for tree in trees), (key, staged)]
-            cache.checked.add(whole_folder(cache, "roots", _folder_key(folders), linked.rename))
+            cache.checked.add(whole_folder(cache, kinds.ROOTS, _folder_key(folders), linked.rename))
         remove(linked)
 
     key = sha256_json([revisions.ROOT, root_key(trees), spec, bool(after)])
     return Tree(
-        "envkit", "envkit", cache.entry("trees", key, make, lambda folder: is_intact(Tree("", "", folder)))
+        "envkit",
+        "envkit",
+        cache.entry(kinds.TREES, key, make, lambda folder: is_intact(Tree("", "", folder))),
     )
 
 
@@ -142,4 +145,4 @@ def emulated_root(root: Path, cpu: Cpu, cache: Cache) -> Path:
 
     status = root.stat()
     key = sha256_json(["emulated", str(root), status.st_ino, status.st_mtime_ns])
-    return whole_folder(cache, "roots", key, make)
+    return whole_folder(cache, kinds.ROOTS, key, make)

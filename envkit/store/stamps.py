@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support import progress
 from envkit.support.files import replacing, sha256_file, sha256_json, write_text
@@ -20,10 +21,11 @@ class Stamp(NamedTuple):
 
 
 def _record(path: Path, cache: Cache) -> Path:
-    return cache.root / "stamps" / sha256_json([FORMAT, str(path.resolve())])
+    return cache.path(kinds.STAMPS) / sha256_json([FORMAT, str(path.resolve())])
 
 
-def _state(path: Path) -> str:
+def identity(path: Path) -> str:
+    """It changes when the image at `path` is replaced or edited."""
     files = sorted(it for it in path.rglob("*") if it.is_file()) if path.is_dir() else [path]
     statuses = ((str(file.relative_to(path)), file.stat()) for file in files)
     return sha256_json([(name, it.st_ino, it.st_size, it.st_mtime_ns) for name, it in statuses])
@@ -33,14 +35,14 @@ def recall(path: Path, cache: Cache) -> Stamp | None:
     """Nothing, if the path is unknown or what lies there has changed."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         state, digest, inputs = json.loads(_record(path, cache).read_bytes())
-        if state == _state(path):
+        if state == identity(path):
             return Stamp(digest, inputs)
     return None
 
 
 def _remember(path: Path, stamp: Stamp, cache: Cache) -> None:
     if not cache.read_only:
-        write_text(_record(path, cache), json.dumps([_state(path), *stamp]))
+        write_text(_record(path, cache), json.dumps([identity(path), *stamp]))
 
 
 def produce(path: Path, inputs: str, write: Callable[[Path], str], cache: Cache) -> str:

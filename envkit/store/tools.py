@@ -8,6 +8,7 @@ from envkit.in_image.common import layout
 from envkit.model.lock import Lock
 from envkit.model.platforms import CPUS, NAMES, host_cpu
 from envkit.plan.parts import emulator_parts, qemu_program, tool_parts
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.store.package_trees import Trees
 from envkit.store.roots import link_root, root_key
@@ -54,4 +55,4 @@ class Tools:
             shutil.copy(f"{root}{qemu_program(other)}", staged / "qemu")
             shutil.copy(root / "usr/bin/busybox", staged / "busybox")
 
-        return self._cache.entry("emulators", root_key(trees), make)
+        return self._cache.entry(kinds.EMULATORS, root_key(trees), make)

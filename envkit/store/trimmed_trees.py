@@ -10,11 +10,10 @@ from envkit.formats.tree import Tree, discard_damaged, is_intact, seal, tree_ent
 from envkit.in_image.root import gpu_trim
 from envkit.in_image.root.gpu_trim import Change
 from envkit.plan import revisions
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support.files import holds_json, link_or_copy, sha256_json
 
-KIND = "trimmed-files"
-"""Each entry lists what trimming changes in one tree. Most lists are empty."""
 _CHANGES = "changes.json"
 
 
@@ -45,9 +44,9 @@ def trimmed_tree(tree: Tree, gpus: Sequence[str], cache: Cache) -> tuple[Tree, l
     def list_libraries(staged: Path) -> None:
         staged.write_text(json.dumps(list(gpu_trim.libraries_to_trim(tree.root, gpus))))
 
-    if not json.loads(cache.entry(KIND, key, list_libraries, holds_json).read_bytes()):
+    if not json.loads(cache.entry(kinds.TRIMMED_FILES, key, list_libraries, holds_json).read_bytes()):
         return tree, []
-    folder = cache.entry("trees", key, make, lambda it: _is_sound(it) and holds_json(it / _CHANGES))
+    folder = cache.entry(kinds.TREES, key, make, lambda it: _is_sound(it) and holds_json(it / _CHANGES))
     return replace(tree, folder=folder), json.loads((folder / _CHANGES).read_bytes())
 
 
@@ -59,4 +58,4 @@ def report_tree(changes: Mapping[str, Sequence[Change]], cache: Cache) -> Tree:
         seal(staged)
 
     key = sha256_json(["trim-report", revisions.ROOT, changes])
-    return Tree("envkit", "envkit", cache.entry("trees", key, make, _is_sound))
+    return Tree("envkit", "envkit", cache.entry(kinds.TREES, key, make, _is_sound))

@@ -7,13 +7,11 @@ from envkit.formats.image_files import image_kind, read_image_info, squashfs_sta
 from envkit.formats.oci_layout import Layout
 from envkit.formats.squashfs.read import reading
 from envkit.model.image_info import Unpacked
-from envkit.store import stamps
+from envkit.store import kinds, stamps
 from envkit.store.cache import Cache
 from envkit.store.whole_folders import whole_folder
 from envkit.support import progress
 from envkit.support.streams import counted
-
-KIND = "unpacked"
 
 
 def _unpack_layout(layout: Layout, platform: str | None, into: Path) -> None:
@@ -44,11 +42,11 @@ def unpack_built(path: Path, cache: Cache, platform: str | None = None) -> Unpac
         layout = Layout(path)
         key = layout.image(platform).digest.removeprefix("sha256:")
         # Another engine's layout may hold image.json at the end of a huge layer, so it is read there once.
-        if not (cache.root / KIND / key).exists():
+        if not (cache.path(kinds.UNPACKED) / key).exists():
             read_image_info(path, platform)
-        root = whole_folder(cache, KIND, key, lambda into: _unpack_layout(layout, platform, into))
+        root = whole_folder(cache, kinds.UNPACKED, key, lambda into: _unpack_layout(layout, platform, into))
         return Unpacked(read_image_info(root, platform), root)
     # Read first, so that a foreign image is refused before gigabytes are hashed and unpacked.
     info = read_image_info(path, platform)
     key = stamps.file_digest(path, cache).removeprefix("sha256:")
-    return Unpacked(info, whole_folder(cache, KIND, key, lambda into: _unpack_file(path, into)))
+    return Unpacked(info, whole_folder(cache, kinds.UNPACKED, key, lambda into: _unpack_file(path, into)))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envkit.formats.squashfs.compression import CODECS
 from envkit.formats.tree import Tree, is_intact
-from envkit.store import assembled, layers, pieces, trimmed_trees
+from envkit.store import layers, pieces
 from envkit.store.cache import Cache
 from envkit.store.compiled_wheels import wheel_in
 from envkit.store.downloads import is_whole_checkout
@@ -21,9 +21,9 @@ _FROM_ANY_TREE = (
     "emulators",
     "audited",
     "elf-facts",
-    assembled.KIND,
-    layers.KIND,
-    trimmed_trees.KIND,
+    "assembled",
+    "oci-layers",
+    "trimmed-files",
 )
 """Their keys do not say which trees they came from, so a damaged tree takes them all."""
 _JSON_KINDS = (
@@ -32,8 +32,8 @@ _JSON_KINDS = (
     "licences",
     "metadata",
     "wheel-contents",
-    assembled.KIND,
-    trimmed_trees.KIND,
+    "assembled",
+    "trimmed-files",
 )
 
 
@@ -78,8 +78,8 @@ _CHECKS: dict[str, Callable[[Path], bool]] = {
     "trees": _is_whole_tree,
     "overlays": _is_whole_tree,
     "wheels": lambda folder: bool(wheel_in(folder)),
-    pieces.KIND: _is_whole_piece,
-    layers.KIND: layers.layer_is_sound,
+    "squashfs-pieces": _is_whole_piece,
+    "oci-layers": layers.layer_is_sound,
     **dict.fromkeys(_JSON_KINDS, holds_json),
 }
 
@@ -126,5 +126,5 @@ def _derived(damaged: list[tuple[str, Path]], cache: Cache) -> list[Path]:
         path
         for kind, path in (entries(cache) if keys else ())
         if (kind, path) not in damaged
-        and (kind in _FROM_ANY_TREE or (kind == pieces.KIND and path.name in keys))
+        and (kind in _FROM_ANY_TREE or (kind == "squashfs-pieces" and path.name in keys))
     ]

@@ -13,12 +13,12 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.support.files import PARTIAL, remove, write_text
 
 log = logging.getLogger(__name__)
 
-KIND = "fingerprints"
 _FOLDER = "folder"
 
 Listing = dict[str, str]
@@ -83,13 +83,13 @@ def _mend(folder: Path, fresh: Path, wanted: Listing) -> int:
 
 def whole_folder(
     cache: Cache,
-    kind: str,
+    kind: kinds.Kind,
     key: str,
     make: Callable[[Path], object],
     looks_whole: Callable[[Path], bool] = lambda _: True,
 ) -> Path:
     """Like `Cache.entry`. In a read-only cache, `looks_whole` judges a folder that has no fingerprint."""
-    record, made = cache.root / KIND / f"{kind}-{key}", False
+    record, made = cache.path(kinds.FINGERPRINTS) / f"{kind.folder}-{key}", False
 
     def make_and_record(staged: Path) -> None:
         nonlocal made
@@ -105,8 +105,8 @@ def whole_folder(
 
     folder = cache.entry(kind, key, make_and_record)
     if not made and not is_whole():
-        cache.require_writable(f"{kind}/{key[:12]} is damaged there")
-        with cache.lock(kind, key):
+        cache.require_writable(f"{kind.folder}/{key[:12]} is damaged there")
+        with cache.lock(kind.folder, key):
             if not is_whole():
                 fresh = folder.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
                 try:

@@ -22,6 +22,7 @@ from envkit.model import manifests
 from envkit.model.image_info import ImageInfo
 from envkit.model.manifests import Index, Manifest, describe, digest_of
 from envkit.model.platforms import NAMES, host_cpu
+from envkit.store import kinds
 from envkit.store.assembled import Assembled
 from envkit.support.files import sha256_file
 
@@ -32,7 +33,7 @@ def noise(size, seed=0):
 
 def make_tree(cache, name, files, layer=None):
     """`files` maps a path to bytes, a link's target as text, a file to copy, or None for a folder."""
-    folder = Path(tempfile.mkdtemp(dir=cache.folder("trees")))
+    folder = Path(tempfile.mkdtemp(dir=cache.folder(kinds.TREES)))
     (folder / "root").mkdir()
     for inside, content in files.items():
         path = folder / "root" / inside.lstrip("/")

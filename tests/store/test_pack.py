@@ -11,7 +11,7 @@ import pytest
 
 from envkit.formats.oci_layout import Layout
 from envkit.model.config import Config
-from envkit.store import layers, pieces
+from envkit.store import pieces
 from envkit.store.cache import Cache
 from envkit.store.packing import FORMATS, pack, prepare
 from envkit.store.unpacked_images import unpack_built
@@ -88,10 +88,10 @@ def test_an_image_in_place_is_left_alone_and_a_changed_one_is_rewritten(format, 
 @pytest.mark.parametrize(
     ("format", "kind", "name"),
     [
-        ("sif", pieces.KIND, "data"),
-        ("sif", pieces.KIND, "index"),
-        ("oci", layers.KIND, "blob"),
-        ("oci", layers.KIND, "layer.json"),
+        ("sif", "squashfs-pieces", "data"),
+        ("sif", "squashfs-pieces", "index"),
+        ("oci", "oci-layers", "blob"),
+        ("oci", "oci-layers", "layer.json"),
     ],
 )
 def test_damaged_compressed_data_is_made_again(format, kind, name, damage, cache, tmp_path):
