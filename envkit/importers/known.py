@@ -66,7 +66,6 @@ class Known(Model):
     installers: tuple[str, ...]
     recipe_folders: tuple[str, ...]
     standard_folders: tuple[str, ...]
-    secret_files: tuple[str, ...]
     other_lists: tuple[str, ...]
     variables: Variables
     apt: Apt

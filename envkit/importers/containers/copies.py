@@ -8,10 +8,11 @@ from pathspec import GitIgnoreSpec
 from pydantic import TypeAdapter, ValidationError
 
 from envkit.importers.containers.state import Container, Copy
-from envkit.importers.known import known, matches
+from envkit.importers.known import matches
 from envkit.importers.words import UNKNOWN
 from envkit.model.fields import ImagePath
 from envkit.support.files import read_text
+from envkit.support.secret_files import looks_secret
 
 MAX_ENTRIES = 40
 MAX_VISITED = 20_000
@@ -108,7 +109,7 @@ class _Walk:
         is_ignored = name != "." and self.ignored.match_file(name)
         if is_ignored and not (source.is_dir() and self.may_be_included_again):
             return {}
-        if matches(source.name.lower(), known().secret_files):
+        if looks_secret(source):
             self.left_out[name] = "it looks like a secret, which would reach the image."
             return {}
         if (source / "pyvenv.cfg").exists():
