@@ -222,7 +222,7 @@ def _startup_line(variables: dict[str, str], folder: Path, image_id: str, jit_ca
         log.warning("Set these yourself, since Python cannot: %s.", ", ".join(early))
     pairs = [(name, _relocated(value, folder)) for name, value in variables.items() if name not in early]
     settings = "".join(f"os.environ.setdefault({name!a}, {value!a}); " for name, value in pairs)
-    return f"import os, _envkit_site; {settings}_envkit_site.start({image_id!a}, {jit_caches!a})\n"
+    return f"import os, _envkit_site; {settings}_envkit_site.start({dict.fromkeys(jit_caches, image_id)!a})\n"
 
 
 def _warn_of_what_is_left_out(lock: Lock, cpu: Cpu) -> None:

@@ -16,7 +16,7 @@ class ImageInfo(Model):
 
     format: int = FORMAT
     id: str
-    """Twelve hex digits that tell this image from others, and name its JIT cache folder."""
+    """Twelve hex digits that tell this image from others."""
     lock_digest: str
     description: str = ""
     platform: Platform

@@ -52,7 +52,10 @@ class Runtime(Described):
     """Keep nvcc, cuobjdump, the CUDA headers and g++ in the image, for kernels compiled at run time."""
     env: dict[VariableName, Text] = Field(default_factory=dict)
     jit_caches: tuple[VariableName, ...] = ()
-    """Variables that name a cache folder. Each gets a writable one, apart for each image and user."""
+    """Variables that name a cache of compiled kernels. Each gets a writable folder of the user's own."""
+    compiles_with: dict[VariableName, tuple[Text, ...]] = Field(default_factory=dict)
+    """For each of those, the packages besides this one and the compilers that can change its kernels.
+    `*` stands for any text. A cache that is not listed is used only by the image that filled it."""
     omit: dict[Platform, tuple[RelativePath, ...]] = Field(default_factory=dict)
     """For each CPU, the beginnings of paths in the wheel to leave out."""
     files: dict[RelativePath, Text] = Field(default_factory=dict)

@@ -12,6 +12,7 @@ from envkit.model.lock_file import dump_lock
 from envkit.model.platforms import Cpu
 from envkit.model.recipe import Recipe
 from envkit.plan import parts
+from envkit.plan.kernel_keys import kernel_keys
 from envkit.support import shipped
 from envkit.support.files import sha256_json
 from envkit.support.version import __version__
@@ -176,9 +177,8 @@ def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
     files[layout.IMAGE_LOCK] = dump_lock(lock)
     files[f"{layout.ENVKIT}/inside/check_runner.py"] = check_runner()
     files[f"{site}/_envkit_site.py"] = (shipped.INSIDE / "running/site_hook.py").read_text()
-    files[f"{site}/envkit.pth"] = (
-        f"import _envkit_site; _envkit_site.start({info.id!r}, {info.jit_caches!r})\n"
-    )
+    keys = {variable: key.digest for variable, key in kernel_keys(lock, info).items()}
+    files[f"{site}/envkit.pth"] = f"import _envkit_site; _envkit_site.start({keys!r})\n"
     for path in info.checks.values():
         files[path] = lock.files[path.removeprefix(f"{layout.ENVKIT}/files/")]
     for recipe in recipes.values():

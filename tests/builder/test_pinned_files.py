@@ -10,7 +10,7 @@ from envkit.model.platforms import host_cpu
 from tests.helpers.opening import open_image
 
 LOCK = Path(__file__).parents[1] / "fixtures/release-0.1/tiny.lock"
-DIGEST = "9a20c8676da6809e90837c5d3725d4c7f5fb5a92f831cb01ab53c4307cbae8c6"
+DIGEST = "d4fdd849973f4db8867545316142b7a662cc75a023ad8c7eb8afbaa1ca279a38"
 
 
 def describe(path):
