@@ -5,16 +5,18 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from importlib.machinery import ModuleSpec
 
 
-def start(image_id: str, jit_caches: "tuple[str, ...]") -> None:
+def start(jit_caches: "dict[str, str]") -> None:
+    """Takes the key of each cache, by its variable. Images with the same key share those kernels."""
     # getpass.getuser(), which torch calls, fails for a user id that /etc/passwd lacks.
     os.environ.setdefault("USER", f"user{os.getuid()}")
     unset = [name for name in jit_caches if not os.environ.get(name)]
-    if unset and (folder := _jit_folder()):
+    if unset and (folder := jit_folder(os.environ)):
         for name in unset:
-            os.environ[name] = f"{folder}/{image_id}/{name.lower()}"
+            os.environ[name] = f"{folder}/{jit_caches[name]}/{name.lower()}"
             try:  # noqa: SIM105 - importing contextlib would slow every start
                 os.makedirs(os.environ[name], exist_ok=True)
             except OSError:
@@ -25,10 +27,10 @@ def start(image_id: str, jit_caches: "tuple[str, ...]") -> None:
         sys.meta_path.append(_CompiledModules(checkouts))
 
 
-def _jit_folder() -> str:
+def jit_folder(env: "Mapping[str, str]") -> str:
     """A private folder, on a node-local disk unless the user names another."""
-    named = [os.environ.get(name) for name in ("ENVKIT_JIT_DIR", "TMPDIR")]
-    for parent in filter(None, (*named, "/tmp", "/var/tmp", "/dev/shm", os.environ.get("HOME"))):
+    named = [env.get(name) for name in ("ENVKIT_JIT_DIR", "TMPDIR")]
+    for parent in filter(None, (*named, "/tmp", "/var/tmp", "/dev/shm", env.get("HOME"))):
         folder = f"{parent}/envkit-{os.getuid()}"
         try:
             os.makedirs(folder, mode=0o700, exist_ok=True)
