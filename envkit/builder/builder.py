@@ -16,7 +16,6 @@ from envkit.builder.compiler import Compiler
 from envkit.builder.compiling import obtain_wheels
 from envkit.builder.trimming import trim
 from envkit.formats.squashfs.compression import DEFAULT, Compression
-from envkit.in_image.root import finish
 from envkit.in_image.root.gpu_trim import Change
 from envkit.model.locked import Locked
 from envkit.model.platforms import Cpu, host_cpu
@@ -24,7 +23,7 @@ from envkit.plan import Compile, Plan, make_plan, revisions
 from envkit.plan.compiles import Input
 from envkit.plan.parts import PROGRAM_PREFIX
 from envkit.plan.trimming import gpus_to_keep, require_known_packages
-from envkit.sandbox.select import require_sandbox
+from envkit.sandbox.select import select_runner
 from envkit.store import kinds
 from envkit.store.assembled import Assembled, recall, remember
 from envkit.store.cache import Cache
@@ -35,9 +34,9 @@ from envkit.store.roots import finished_tree, link_root
 from envkit.store.shared_wheels import SharedWheels
 from envkit.store.tools import Tools
 from envkit.store.trimmed_trees import report_tree
-from envkit.support import parallel, process, progress, space
+from envkit.support import parallel, progress, space
 from envkit.support.errors import BuildError, InputError
-from envkit.support.files import remove, sha256_json
+from envkit.support.files import sha256_json
 from envkit.support.linux import require_linux
 from envkit.support.wording import did_you_mean
 
@@ -73,7 +72,7 @@ class Builder:
 
     @functools.cached_property
     def _shared(self) -> SharedWheels:
-        return SharedWheels(self.cache)
+        return SharedWheels(self.cache, self.plan.builds)
 
     def build(
         self, formats: Sequence[Format], out: Path | None = None, compression: Compression = DEFAULT
@@ -230,7 +229,14 @@ class Builder:
             if self.lock.stack.trim_gpu_code:
                 log.info("Trimmed the GPU code of %d libraries", sum(map(len, changes.values())))
                 trees.append(report_tree(changes, self.cache))
-            trees.append(finished_tree(trees, self.plan.root.finish, self.cache, self._write_loader_cache))
+            trees.append(
+                finished_tree(
+                    trees,
+                    self.plan.root.finish,
+                    self.cache,
+                    lambda root: self.tools.write_loader_cache(root, self.cpu),
+                )
+            )
             step.summary = "Assembled the root file system"
         remember(key, trees, results, self.cache)
         return Assembled(self.plan.info, tuple(trees))
@@ -249,7 +255,7 @@ class Builder:
         if self._sandbox_works or self.cache.read_only or not must_compile():
             return
         try:
-            require_sandbox(self.cache, self.tools.bwrap)
+            select_runner(self.cache)
             self._sandbox_works = True
         except BuildError:
             take_shared(jobs, self.cache, self._shared)
@@ -285,14 +291,6 @@ class Builder:
                     job.name,
                     ", ".join(missing),
                 )
-
-    def _write_loader_cache(self, root: Path) -> list[str]:
-        emulator = [self.tools.emulator() / "qemu"] if self.cpu != self.plan.host else []
-        done = process.capture([*emulator, *finish.ldconfig_arguments(root)], env={})
-        if done.returncode:
-            raise BuildError(f"ldconfig failed:\n{done.stderr}")
-        remove(root / finish.LDCONFIG_LEFTOVER)
-        return ["etc/ld.so.cache"]
 
 
 def repairing(attempt: Callable[[], T]) -> T:

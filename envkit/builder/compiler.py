@@ -97,7 +97,7 @@ class Compiler:
         return Sandbox(root, job.command, {"ENVKIT_JOBS": str(jobs)}, binds, layout.BUILD)
 
     def runner(self) -> Runner:
-        return select_runner(self._cache, self._tools.bwrap)
+        return select_runner(self._cache)
 
     def _attempt(
         self, job: Compile, root: Path, scratch: Path, jobs: int, log_path: Path, step: progress.Step

@@ -29,7 +29,7 @@ def debug_compile(builder: Builder, name: str, command: Sequence[str], runner: s
     terminal = f"TERM={os.environ.get('TERM', 'dumb')}"
     shell = ("env", terminal, r"PS1=envkit build \w \$ ", "bash", "--norc")
     with _compile_sandbox(builder, builder.find(name), command or shell) as sandbox:
-        return select_runner(builder.cache, builder.tools.bwrap, name=chosen).run(sandbox)
+        return select_runner(builder.cache, name=chosen).run(sandbox)
 
 
 @contextlib.contextmanager

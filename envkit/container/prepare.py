@@ -57,20 +57,10 @@ def _as_sif(image: AnyImage, options: RunOptions) -> Prepared | None:
 
 def _from_root(image: AnyImage, root: Path, options: RunOptions) -> Prepared:
     info, cache = image.info, image.cache
-
-    def tools(cache: Cache) -> Tools:
-        return Tools(image.locked.lock, Downloader.of(cache, image.locked))
-
-    # A compute node may have no network, so a download is the last way to get bubblewrap.
-    runner = select_runner(
-        cache,
-        lambda: tools(cache.configured(offline=True)).bwrap(),
-        name=options.runner,
-        isolated=False,
-        last_bwrap=lambda: tools(cache).bwrap(),
-    )
+    runner = select_runner(cache, name=options.runner, isolated=False)
     if info.platform != host_cpu():
-        emulator = Bind(tools(cache).emulator(), layout.EMULATOR)
+        tools = Tools(image.locked.lock, Downloader.of(cache, image.locked))
+        emulator = Bind(tools.emulator(), layout.EMULATOR)
         return Prepared(info, emulated_root(root, info.platform, cache), runner, emulator)
     if runner.name == "docker" and image.place(["oci"]):
         runner = _loaded_into_docker(image, f"envkit:{info.id}-{root.name[-12:]}")

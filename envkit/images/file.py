@@ -48,7 +48,8 @@ class FileImage(AnyImage):
         """The lock inside it. Its local sources are looked for beside the file."""
         path = self.path
         text = read_image_file(path, IMAGE_LOCK, self.platform).decode(errors="replace")
-        return Locked(path.stem, parse_lock(text, f"{path}: {IMAGE_LOCK}"), path.with_suffix(".lock"))
+        lock = parse_lock(text, f"{path}: {IMAGE_LOCK}")
+        return Locked(path.stem, lock, path.with_suffix(".lock"), foreign=True)
 
     def needs(self) -> "Needs":
         from envkit.diagnose.doctor.subject import image_needs

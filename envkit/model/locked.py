@@ -20,6 +20,8 @@ class Locked:
     name: str
     lock: Lock
     path: Path
+    foreign: bool = False
+    """Whether it came out of an image or a bundle, which may be someone else's."""
 
 
 def current_lock(stack: LoadedStack, editing: Collection[Path] = ()) -> Lock:

@@ -34,7 +34,7 @@ def buildable(builder: Builder, folders: Sequence[Path]) -> Locked:
         edited = any(checkouts.is_locked_folder(source, folder, locked.path) for folder in folders)
         if edited and source.archive and not downloader.has(source.archive):
             jobs = [job for job in builder.plan.compiles if job.source == source]
-            take_shared(jobs, cache, SharedWheels(cache))
+            take_shared(jobs, cache, SharedWheels(cache, jobs))
             if not is_cached(jobs[0], cache):
                 locked = _with_archive(locked, source, _first_seen(source.archive, downloader))
     return locked

@@ -23,7 +23,6 @@ _APART = ("--unshare-all", "--hostname", "envkit", "--cap-drop", "ALL")
 class Bubblewrap:
     cache: Workspace
     program: tuple[str, ...]
-    """The words that start bwrap: the locked one needs its own loader in front."""
     name: str = "bubblewrap"
 
     def run(self, sandbox: Sandbox, output: IO[bytes] | None = None) -> int:

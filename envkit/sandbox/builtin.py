@@ -1,4 +1,4 @@
-"""The runner for kernels that have user namespaces and are too old for the locked bubblewrap."""
+"""The runner for hosts that allow user namespaces and have no bubblewrap."""
 
 import json
 import os

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RUNNERS: tuple[RunnerName, ...] = ("bubblewrap", "builtin", "apptainer", "podman", "docker")
-BwrapSource = Callable[[], tuple[str, ...]]
-_DOWNLOADED = "bubblewrap (downloaded)"
+_NAMESPACES = RUNNERS[:2]
 
 
 def parse_runner(text: str) -> RunnerName:
@@ -38,80 +37,61 @@ def parse_runner(text: str) -> RunnerName:
     )
 
 
-def select_runner(
-    cache: Workspace,
-    locked_bwrap: BwrapSource,
-    *,
-    name: RunnerName | None = None,
-    isolated: bool = True,
-    last_bwrap: BwrapSource | None = None,
-) -> Runner:
+def select_runner(cache: Workspace, *, name: RunnerName | None = None, isolated: bool = True) -> Runner:
     """The runner that `name` or the config asks for, else the first that can start such a sandbox.
 
-    `locked_bwrap` gives the words that start the lock's bubblewrap. The host's is tried next, since AppArmor
-    may allow only that one. `last_bwrap` is for one that would have to be downloaded.
+    None comes from a lock, which may be someone else's.
     """
-    return _first_that_starts(cache, _candidates(cache, locked_bwrap, last_bwrap), name, isolated)
-
-
-def require_sandbox(cache: Workspace, locked_bwrap: BwrapSource) -> None:
-    """Raises a BuildError that names the cure, unless a compile could start here.
-
-    It takes a fraction of a second, so a build can ask before it downloads anything.
-    """
-    _first_that_starts(cache, _candidates(cache, None, locked_bwrap), None, isolated=True)
-
-
-def _first_that_starts(
-    cache: Workspace, candidates: dict[str, Callable[[], Runner]], name: RunnerName | None, isolated: bool
-) -> Runner:
     name = name or cache.config.runner
+    # The built-in runner makes the same sandbox as bubblewrap, and stands in where that is not installed.
+    names = RUNNERS if name is None else _NAMESPACES if name == "bubblewrap" else (name,)
     reasons: dict[str, str] = {}
-    for label, make in candidates.items():
-        # Where the kernel refuses namespaces, no bubblewrap is worth a download.
-        no_use = label == _DOWNLOADED and "cannot make a namespace" in reasons.get("builtin", "")
-        if name in (None, label.split()[0]) and not no_use:
-            try:
-                return _proven(make(), cache, isolated)
-            except EnvkitError as error:
-                log.debug("%s cannot be used: %s", label, error.message)
-                reasons[label] = error.message
+    if runner := _first_that_starts(cache, names, isolated, reasons):
+        return runner
     raise no_runner_error(name, reasons, isolated)
 
 
-def _candidates(
-    cache: Workspace, locked_bwrap: BwrapSource | None, last_bwrap: BwrapSource | None
-) -> dict[str, Callable[[], Runner]]:
-    """Each label starts with the runner's name."""
+def namespace_runner(cache: Workspace) -> Runner | None:
+    """An isolating runner that starts in milliseconds, if this host allows one."""
+    return _first_that_starts(cache, _NAMESPACES, True, {})
 
-    def docker() -> Runner:
+
+def _first_that_starts(
+    cache: Workspace, names: Iterable[RunnerName], isolated: bool, reasons: dict[str, str]
+) -> Runner | None:
+    """Fills `reasons` with why the others did not."""
+    for name in names:
+        try:
+            return _proven(_make(name, cache), cache, isolated)
+        except EnvkitError as error:
+            log.debug("%s cannot be used: %s", name, error.message)
+            reasons[name] = error.message
+    return None
+
+
+def _make(name: RunnerName, cache: Workspace) -> Runner:
+    if name == "bubblewrap":
+        return Bubblewrap(cache, (installed("bwrap"),))
+    if name == "docker":
         from envkit.sandbox.docker import Docker
 
         return Docker(cache)
+    return Builtin(cache) if name == "builtin" else Apptainer(cache) if name == "apptainer" else Podman(cache)
 
-    candidates: dict[str, Callable[[], Runner]] = {}
-    if locked_bwrap:
-        candidates["bubblewrap (locked)"] = lambda: Bubblewrap(cache, locked_bwrap())
-    candidates["bubblewrap (this machine's)"] = lambda: Bubblewrap(cache, (installed("bwrap"),))
-    candidates["builtin"] = lambda: Builtin(cache)
-    if last_bwrap:
-        candidates[_DOWNLOADED] = lambda: Bubblewrap(cache, last_bwrap())
-    return candidates | {
-        "apptainer": lambda: Apptainer(cache),
-        "podman": lambda: Podman(cache),
-        "docker": docker,
-    }
+
+def system_binds() -> tuple[Bind, ...]:
+    """The host's own programs and libraries."""
+    folders = [Path("/", name) for name in ("usr", "bin", "lib", "lib64", "nix") if os.path.isdir(f"/{name}")]
+    return tuple(Bind(folder.resolve(), str(folder)) for folder in folders)
 
 
 def _proven(runner: Runner, cache: Workspace, isolated: bool) -> Runner:
     """Starts the host's own `env` in a container, since being installed says little."""
-    folders = [Path("/", name) for name in ("usr", "bin", "lib", "lib64", "nix") if os.path.isdir(f"/{name}")]
-    binds = tuple(Bind(folder.resolve(), str(folder)) for folder in folders)
     with cache.scratch("probe") as scratch:
         (scratch / "root").mkdir()
         with (scratch / "log").open("wb") as output:
             status = runner.run(
-                Sandbox(scratch / "root", ("/usr/bin/env",), {}, binds, "/", isolated), output
+                Sandbox(scratch / "root", ("/usr/bin/env",), {}, system_binds(), "/", isolated), output
             )
         if status:
             raise BuildError(failure_reason((scratch / "log").read_bytes()) or f"exit status {status}")

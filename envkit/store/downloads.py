@@ -21,6 +21,7 @@ from envkit.model.stack import local_path
 from envkit.net.addresses import Addresses, default_index, file_path
 from envkit.store import kinds
 from envkit.store.cache import Cache
+from envkit.store.foreign_paths import require_url_within_reach, require_within_reach
 from envkit.support import parallel, process, progress, shipped
 from envkit.support.errors import FetchError, InputError, NotFoundError
 from envkit.support.files import holds_json, human_size, sha256_file, sha256_json
@@ -34,8 +35,9 @@ CONNECTIONS = 8
 class Downloader:
     """What locking and building share. Local paths are relative to `lock_path`."""
 
-    def __init__(self, cache: Cache, addresses: Addresses, lock_path: Path) -> None:
+    def __init__(self, cache: Cache, addresses: Addresses, lock_path: Path, foreign: bool = False) -> None:
         self.cache = cache
+        self.foreign = foreign
         self.addresses = addresses
         self._lock_path = lock_path
         self._verified: set[str] = set()
@@ -43,7 +45,7 @@ class Downloader:
 
     @classmethod
     def of(cls, cache: Cache, locked: Locked) -> "Downloader":
-        return cls(cache, Addresses.of_lock(cache.config, locked.lock.stack), locked.path)
+        return cls(cache, Addresses.of_lock(cache.config, locked.lock.stack), locked.path, locked.foreign)
 
     def _default_index(self) -> str:
         """uv's answer, kept for as long as the same uv is installed."""
@@ -78,6 +80,8 @@ class Downloader:
             step.summary = f"Fetched {len(missing)} files ({human_size(size)})" if missing else ""
 
     def _get(self, file: File, staged: Path, step: progress.Step | None) -> None:
+        if self.foreign:
+            require_within_reach(file, self._lock_path)
         if file.origin == "local":
             self._copy_local(file.path, staged)
             if sha256_file(staged) != file.sha256:
@@ -167,6 +171,8 @@ class Downloader:
         """A cache folder with `source.tar`, its `sha256`, and `commits` by submodule path."""
 
         def make(staged: Path) -> None:
+            if self.foreign:
+                require_url_within_reach(url, self._lock_path)
             if self.cache.offline:
                 raise FetchError(
                     f"{url} is not in the cache, and the network is off.", remedy="Drop --offline."

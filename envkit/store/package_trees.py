@@ -14,7 +14,7 @@ from envkit.model.lock import File
 from envkit.plan import Part, revisions
 from envkit.store import kinds
 from envkit.store.downloads import CONNECTIONS, Downloader
-from envkit.support import parallel, process, progress, shipped
+from envkit.support import parallel, progress
 from envkit.support.errors import BuildError
 from envkit.support.files import sha256_file, sha256_json
 from envkit.support.streams import file_chunks
@@ -40,9 +40,11 @@ def base_tree(layers: Sequence[File], downloader: Downloader) -> Tree:
 
 
 class Trees:
-    def __init__(self, downloader: Downloader, python: str, interpreter: Callable[[], Sequence[str]]) -> None:
-        """`interpreter` gives the words that start this machine's Python of version `python`."""
-        self._downloader, self._python, self._interpreter = downloader, python, interpreter
+    def __init__(
+        self, downloader: Downloader, python: str, write_bytecode: Callable[[Path, str], None]
+    ) -> None:
+        """`write_bytecode` takes a package's folder and name. `python` stands for it in keys."""
+        self._downloader, self._python, self._write_bytecode = downloader, python, write_bytecode
         self._cores = threading.Semaphore(parallel.usable_cores())
         self._checked: set[str] = set()
         self.unpacked = 0
@@ -66,12 +68,11 @@ class Trees:
 
         def make(staged: Path) -> None:
             file = archive()
-            interpreter = self._interpreter() if part.bytecode else ()
+            with self._cores, _unpacking(part):
+                unpack.unpack(part.placement, file, staged / "root")
+            if part.bytecode:
+                self._write_bytecode(staged / "root", part.name)
             with self._cores:
-                with _unpacking(part):
-                    unpack.unpack(part.placement, file, staged / "root")
-                if interpreter:
-                    _write_bytecode(interpreter, staged / "root", part.name)
                 seal(staged)
             self.unpacked += 1
 
@@ -117,11 +118,3 @@ def _unpacking(part: Part) -> Iterator[None]:
             yield
     except ArchiveError as error:
         raise BuildError(f"Cannot unpack {part.name} {part.version}: {error}.") from None
-
-
-def _write_bytecode(interpreter: Sequence[str], root: Path, name: str) -> None:
-    if next(root.rglob("*.py"), None):
-        command = [*interpreter, "-S", "-B", "-P", str(shipped.INSIDE / "root/bytecode.py"), str(root)]
-        done = process.capture(command, env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"})
-        if done.returncode:
-            raise BuildError(f"Cannot write the bytecode of {name}:\n{done.stderr[-2000:]}")

@@ -1,6 +1,5 @@
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -9,14 +8,9 @@ from pathlib import Path
 from envkit.sandbox.engines import failure_reason
 from envkit.sandbox.runner import Bind, Sandbox
 from envkit.sandbox.select import select_runner
-from envkit.support.errors import FetchError
 from tests.helpers import require
 
 SYSTEM = tuple(Bind(Path(it).resolve(), it) for it in ("/usr", "/bin", "/lib", "/lib64") if os.path.isdir(it))
-
-
-def no_download():
-    raise FetchError("there is no network")
 
 
 def test_a_compile_sees_no_network_no_host_variables_and_cannot_change_its_root(
@@ -39,7 +33,7 @@ def test_a_compile_sees_no_network_no_host_variables_and_cannot_change_its_root(
     """
     env = {"PATH": "/usr/bin:/bin", "TEXT": "$(id) 'a'\nb"}
     binds = (*SYSTEM, Bind(work, "/opt/work", writable=True))
-    runner = select_runner(cache, no_download, name=engine["ENVKIT_RUNNER"])
+    runner = select_runner(cache, name=engine["ENVKIT_RUNNER"])
     with (tmp_path / "log").open("wb") as output:
         status = runner.run(Sandbox(root, ("sh", "-c", script), env, binds, "/opt/work"), output)
     said = (tmp_path / "log").read_text().splitlines()
@@ -60,9 +54,9 @@ from envkit.store.cache import Cache
 from envkit.model.config import Config
 from envkit.sandbox.runner import Sandbox
 from envkit.sandbox.select import select_runner
-from tests.container.test_runners import SYSTEM, no_download
+from tests.container.test_runners import SYSTEM
 folder, name, seconds = Path(sys.argv[1]), *sys.argv[2:]
-runner = select_runner(Cache(Config(cache_dir=folder / "cache")), no_download, name=name)
+runner = select_runner(Cache(Config(cache_dir=folder / "cache")), name=name)
 runner.run(Sandbox(folder / "root", ("/bin/sleep", seconds), {}, SYSTEM), (folder / "log").open("wb"))
 """
 
@@ -95,6 +89,6 @@ def test_an_engines_reason_is_its_error_line_without_colours():
     )
 
 
-def test_the_hosts_bubblewrap_serves_where_the_locked_one_cannot_start(cache):
-    runner = select_runner(cache, lambda: (shutil.which("false"),), name="bubblewrap", last_bwrap=no_download)
-    assert runner.program == (require("bwrap"),)
+def test_the_built_in_runner_stands_in_where_bubblewrap_is_not_installed(cache, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert select_runner(cache, name="bubblewrap").name == "builtin"

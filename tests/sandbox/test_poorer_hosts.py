@@ -21,10 +21,10 @@ from envkit.model.config import Config
 from envkit.sandbox.runner import Sandbox
 from envkit.sandbox.select import select_runner
 from envkit.store.cache import Cache
-from tests.container.test_runners import SYSTEM, no_download
+from tests.container.test_runners import SYSTEM
 folder = Path(sys.argv[1])
 (folder / "root").mkdir()
-runner = select_runner(Cache(Config(cache_dir=folder / "cache")), no_download)
+runner = select_runner(Cache(Config(cache_dir=folder / "cache")))
 print(runner.name, flush=True)
 sys.exit(runner.run(Sandbox(folder / "root", ("/bin/bash", "-c", sys.argv[2]), {}, SYSTEM)))
 """
@@ -87,8 +87,7 @@ def test_where_nothing_works_one_error_gives_every_reason_and_the_cure(warm_cach
     ).stderr
     for text in (
         "[fakeroot-or-userns-unavailable]",
-        "bubblewrap (locked): ",
-        "bubblewrap (this machine's): bwrap: ",
+        "bubblewrap: bwrap: ",
         "builtin: envkit: cannot make a namespace",
         "apptainer is not on PATH",
         "podman is not on PATH",
