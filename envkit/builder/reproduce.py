@@ -169,14 +169,15 @@ def verify_image(path: Path, cache: Cache, *, platform: str | None = None, sourc
     except InputError as error:
         message = f"Its lock cannot be read: {error.message}"
         return Verdict(False, "damaged", message, info.platform, "", [IMAGE_LOCK], {IMAGE_LOCK: _ENVKIT})
-    locked = Locked(path.stem, lock, sources.resolve() / f"{path.stem}.lock")
+    locked = Locked(path.stem, lock, sources.resolve() / f"{path.stem}.lock", foreign=True)
     cpu = choose_platform(lock, info.platform)
     builder = Builder(locked, cpu, cache).distrusting()
     with cache.in_use(), cache.scratch("verify") as scratch:
         if missing := _missing_sources(builder):
             message = (
                 f"It cannot be rebuilt: the local source {some(missing)} is missing or has changed. "
-                "Give the folder of its definition with --sources."
+                "Give the folder of its definition with --sources. Only that folder and its git repository "
+                "are read; for a source elsewhere, build the definition here first."
             )
             digest = f"sha256:{lock.digest}"
             return Verdict(False, "missing-source", message, cpu, digest, missing_sources=missing)

@@ -111,7 +111,7 @@ def open_bundle(path: Path, cache: Cache) -> Locked:
             _copy_inputs(bundle, make_plan(lock, manifest.platform, manifest.host), cache)
             bundle.verify_the_rest()
             bundle.step.summary = f"Verified {path.name} ({human_size(size)})"
-    return Locked(manifest.name, lock, lock_path)
+    return Locked(manifest.name, lock, lock_path, foreign=True)
 
 
 def _copy_inputs(bundle: Reader, plan: Plan, cache: Cache) -> None:

@@ -19,7 +19,7 @@ from envkit.net import trust
 from envkit.plan.parts import python_parts
 from envkit.store import kinds
 from envkit.store.downloads import Downloader
-from envkit.store.package_trees import Trees
+from envkit.store.tools import Tools
 from envkit.support import process, progress, shipped
 from envkit.support.errors import FetchError, InputError
 from envkit.support.files import sha256_json
@@ -38,7 +38,7 @@ def write_portable_envkit(lock: Lock, host: Cpu, downloader: Downloader, path: P
     minor = lock.stack.python.rpartition(".")[0]
     site, prefix = f"python/lib/python{minor}/site-packages", layout.HOST_PYTHON_PREFIX
     files: dict[str, Path] = {}
-    trees = Trees(downloader, lock.stack.python, tuple).get_all(python_parts(lock, host, prefix, False), {})
+    trees = Tools(lock, downloader).trees.get_all(python_parts(lock, host, prefix, False), {})
     for tree in trees:
         for name, file in _files(tree.root / prefix.lstrip("/")):
             if name.startswith(("bin/", "lib/", "ssl/")):

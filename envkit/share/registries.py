@@ -49,7 +49,7 @@ def _documents(image: Outgoing, target: Reference, source: AnyImage) -> list[Att
     if read_image_info(image.file, image.cpu).trimmed:
         trimmed = json.loads(read_image_file(image.file, gpu_trim.REPORT, image.cpu))
     name = target.repository.rpartition("/")[2]
-    downloader = Downloader.of(source.cache, Locked(name, lock, image.path))
+    downloader = Downloader.of(source.cache, Locked(name, lock, image.path, foreign=True))
     subjects = {f"{target.host}/{target.repository}": image.descriptor.digest}
     if image.format == "sif":
         subjects["image.sif"] = Manifest.parse(image.manifest, image.path).layers[0].digest

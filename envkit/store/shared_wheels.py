@@ -1,8 +1,11 @@
 """The shared wheel caches that the config names. A fault in one is a warning, and never fails a build."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
+from envkit.model.stack import SHIPPED_PREFIX
+from envkit.plan import Compile
 from envkit.store.cache import Cache
 from envkit.store.wheel_stores import Record, WheelStore, open_store
 from envkit.support.errors import EnvkitError, FetchError, InputError
@@ -11,8 +14,20 @@ from envkit.support.files import remove, sha256_file
 log = logging.getLogger(__name__)
 
 
+def _from_local_files(jobs: Sequence[Compile]) -> set[str]:
+    """The names of the jobs whose results may hold the user's own code. Each job follows what it needs."""
+    names: set[str] = set()
+    for job in jobs:
+        archive = job.source.archive
+        is_local = archive and archive.origin == "local" and not archive.path.startswith(SHIPPED_PREFIX)
+        if is_local or names.intersection(job.source.needs):
+            names.add(job.name)
+    return names
+
+
 class SharedWheels:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, jobs: Sequence[Compile]) -> None:
+        self._private = set() if cache.config.share_local_wheels else _from_local_files(jobs)
         stores = [open_store(location, cache) for location in cache.config.wheel_caches]
         self._stores = [store for store in stores if not (cache.offline and store.remote)]
         self._unreadable: set[str] = set()
@@ -48,6 +63,8 @@ class SharedWheels:
 
     def give(self, record: Record, wheel: Path) -> None:
         """Stores the wheel in each cache that lacks it, or whose copy `take` found damaged."""
+        if record.name in self._private:
+            return
         for store in self._stores:
             if store.location in self._unreadable | self._unwritable:
                 continue

@@ -37,7 +37,7 @@ class Team:
 
     def sharing(self, *locations, offline=False):
         config = Config(cache_dir=self.folder / os.urandom(4).hex(), wheel_caches=tuple(map(str, locations)))
-        return SharedWheels(Cache(config).configured(offline=offline))
+        return SharedWheels(Cache(config).configured(offline=offline), ())
 
     def give(self, shared):
         (wheel := self.folder / os.urandom(4).hex()).write_bytes(CONTENT)
