@@ -23,6 +23,7 @@ from envkit.model.fields import (
 )
 from envkit.model.platforms import Cpu
 from envkit.model.recipe import Recipe, Toolchain
+from envkit.model.requirements import Requirements
 from envkit.support.files import sha256_json
 
 FORMAT = 2
@@ -163,6 +164,8 @@ class Settings(Model):
     allow: tuple[str, ...] = ()
     requested: dict[Kind, tuple[Word, ...]] = Field(default_factory=dict)
     """The packages of each kind that the definition itself names."""
+    requirements: Requirements | None = None
+    """Locks of formats 1 and 2 may lack it."""
     driver: Text = ""
     """The NVIDIA driver of the newest toolkit that the stack or one of its wheels comes from."""
     searched_indexes: tuple[Word, ...] = ()

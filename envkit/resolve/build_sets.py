@@ -68,6 +68,7 @@ def _resolve_build(
         overrides,
         resolver.definition.exclude_dependencies,
         preferences,
+        f"The build requirements of {source.name}",
     )
     fit = resolver.cuda_fit(cpu, solver.pins)
     try:
@@ -78,9 +79,8 @@ def _resolve_build(
             pins = fit.fit_toolkit(replace(request, preferences={**preferences, **_versions(image)}), pins)
         return solver.files(pins)
     except InputError as error:
-        message = error.message.replace("dependencies: these", f"The build requirements of {source.name}", 1)
         remedy = f"State them in `[metadata] build-requires` of packages/{source.name}/recipe.toml."
-        raise InputError(message, remedy=remedy, cause=error.cause) from None
+        raise InputError(error.message, remedy=remedy, cause=error.cause) from None
 
 
 def _backend_programs(requirements: Iterable[str]) -> list[str]:

@@ -37,8 +37,9 @@ def lock_git(
     old: Source | None,
     downloader: Downloader,
     pinned: str,
+    commit: str | None = None,
 ) -> Source:
-    """`pinned` is the version that the definition asks for, if it names one."""
+    """`pinned` is the version that the definition asks for, and `commit` one that another tool has locked."""
     declared = recipe.metadata
     described = None not in (
         declared.version or pinned or None,
@@ -46,7 +47,7 @@ def lock_git(
         declared.build_requires,
         recipe.build.toolchain,
     )
-    pin = pin_git(spec, old.git if old else None, downloader, unread=described)
+    pin = pin_git(spec, old.git if old else None, downloader, unread=described, commit=commit)
     facts = Facts(None, None, [], "none")
     if not described:
         facts = _cached_facts(
@@ -67,7 +68,13 @@ def lock_git(
     )
 
 
-def pin_git(spec: definition.Origin, old: Git | None, downloader: Downloader, unread: bool = False) -> Git:
+def pin_git(
+    spec: definition.Origin,
+    old: Git | None,
+    downloader: Downloader,
+    unread: bool = False,
+    commit: str | None = None,
+) -> Git:
     """Keeps the old commit while the URL and the revision stay. `unread` says that locking needs no file."""
     assert spec.git
     requested = (
@@ -78,6 +85,8 @@ def pin_git(spec: definition.Origin, old: Git | None, downloader: Downloader, un
     )
     if old and (old.url, old.requested) == (spec.git, requested):
         return old
+    if commit:
+        return _pin_commit(spec.git, commit, downloader).model_copy(update={"requested": requested})
     if unread and re.fullmatch(r"[0-9a-f]{40}", requested):
         # The commit verifies the content when it is built, so the repository need not be reachable now.
         return Git(url=spec.git, commit=requested, requested=requested)
@@ -85,6 +94,7 @@ def pin_git(spec: definition.Origin, old: Git | None, downloader: Downloader, un
 
 
 def _pin_commit(url: str, requested: str, downloader: Downloader) -> Git:
+    downloader.cache.require_network(f"Finding the commit of {url}")
     folder, mirrors = downloader.cache.folder(kinds.GIT), downloader.addresses.mirrors
     try:
         listing = git.git(folder, url, mirrors, "ls-remote", url, capture=process.capture_detached)

@@ -111,8 +111,7 @@ def _dependencies(python: str, host: Cpu, downloader: Downloader) -> Path:
         command += ["--no-config", "--cache-dir", downloader.cache.folder(kinds.UV)]
         if downloader.cache.offline:
             command.append("--offline")
-        with progress.step("Fetching envkit's dependencies"), trust.exported():
-            env = {k: v for k, v in os.environ.items() if not k.startswith("UV_") or k.startswith("UV_HTTP_")}
+        with progress.step("Fetching envkit's dependencies"), trust.uv_environment() as env:
             env["UV_DEFAULT_INDEX"] = downloader.addresses.bases("pypi")[0]
             done = process.capture([*command, *wanted], env=env, stdin="\n".join(pins))
         if done.returncode:

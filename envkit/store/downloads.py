@@ -162,6 +162,7 @@ class Downloader:
             if origin == "local":
                 self._copy_local(path, staged)
             else:
+                self.cache.require_network(f"Locking {path}")
                 _download(self.addresses.redirect(url or path), staged, MAX_BYTES, None)
             file = File(origin=origin, path=path, size=staged.stat().st_size, sha256=sha256_file(staged))
             self.cache.entry(kinds.BLOBS, file.sha256, lambda blob: shutil.move(staged, blob))
