@@ -1,6 +1,5 @@
 """Where a lock's files are, for this user. A lock names origins; addresses come from settings at run time."""
 
-import configparser
 import functools
 import os
 import platform
@@ -19,9 +18,10 @@ from envkit.in_image.common.locations import DEBIAN_ORIGINS, SNAPSHOT_ARCHIVE
 from envkit.in_image.common.redaction import learn_secrets
 from envkit.model.config import Config
 from envkit.model.lock import File, Settings
+from envkit.net import index_settings
 from envkit.support import process
 from envkit.support.errors import FetchError, InputError, NotFoundError
-from envkit.support.files import read_text, read_toml
+from envkit.support.files import read_text
 
 _SNAPSHOTS = "https://snapshot.debian.org"
 # Plain HTTP is apt's default too: a signature covers the lists, and the lock has each file's hash.
@@ -38,7 +38,11 @@ class Addresses:
         indexes: Mapping[str, str],
         debian_snapshot: str,
         apt_repositories: Mapping[str, str] | None = None,
+        *,
+        foreign: bool = False,
     ) -> None:
+        """`foreign` says that the URLs come from an image's lock, which someone else may have written."""
+        self._offline, self._foreign = config.offline, foreign
         self.mirrors = config.mirrors
         self.debian_snapshot = debian_snapshot
         self.default_index: Callable[[], str] = default_index
@@ -50,8 +54,8 @@ class Addresses:
             learn_secrets(address)
 
     @classmethod
-    def of_lock(cls, config: Config, stack: Settings) -> Self:
-        return cls(config, stack.indexes, stack.debian_snapshot, stack.apt_repositories)
+    def of_lock(cls, config: Config, stack: Settings, foreign: bool = False) -> Self:
+        return cls(config, stack.indexes, stack.debian_snapshot, stack.apt_repositories, foreign=foreign)
 
     def redirect(self, url: str) -> str:
         """Applies the mirror with the longest matching URL prefix."""
@@ -68,14 +72,14 @@ class Addresses:
 
     def _bases(self, origin: str, date: str) -> list[str]:
         kind, _, name = origin.partition(":")
-        if origin in self.mirrors:
-            found = [self.mirrors[origin]]
-        elif kind == "index":
+        if kind == "index":
             found = [self._index(name)]
+        elif origin in self.mirrors:
+            found = [self.mirrors[origin]]
         elif kind == "apt":
-            found = [_named(self._apt_repositories, name, "apt repository")]
+            found = [self._named(self._apt_repositories, name, "apt repository")]
         elif origin == "pypi":
-            found = [_configured_index() or self.default_index()]
+            found = [index_settings.default() or self.default_index()]
         elif origin == SNAPSHOT_ARCHIVE:
             found = [_SNAPSHOTS]
         elif origin in DEBIAN_ORIGINS:
@@ -91,27 +95,54 @@ class Addresses:
         return [locations.without_last_slash(self.redirect(address)) for address in found]
 
     def _index(self, name: str) -> str:
-        """A named index takes its credentials from uv's variables."""
-        url, variable = _named(self._indexes, name, "index"), "UV_INDEX_" + re.sub(r"\W", "_", name).upper()
+        """A named index takes its login from uv's variables, unless only a foreign lock names its host."""
+        mirror = self.mirrors.get(f"index:{name}")
+        url = _checked(mirror or self._named(self._indexes, name, "index"), f"The address of index:{name}")
+        variable = "UV_INDEX_" + re.sub(r"\W", "_", name).upper()
         user, password = (
             quote(os.environ.get(f"{variable}_{key}", ""), "") for key in ("USERNAME", "PASSWORD")
         )
-        return url.replace("://", f"://{user}:{password}@", 1) if user or password else url
+        if not (user or password) or "@" in urlsplit(url).netloc:
+            return url
+        own = (*self.mirrors.values(), index_settings.default(), *(it.url for it in index_settings.extras()))
+        if self._foreign and _host(url) not in map(_host, filter(locations.is_well_formed, own)):
+            return url
+        return url.replace("://", f"://{user}:{password}@", 1)
+
+    def _named(self, urls: Mapping[str, str], name: str, kind: str) -> str:
+        if name not in urls:
+            raise InputError(
+                f"The lock takes a file from the {kind} '{name}', and does not have its URL.",
+                remedy="Restore the lock from version control, or run `envkit lock`.",
+            )
+        if self._foreign and urls[name].lower().startswith("file:"):
+            raise InputError(
+                f"The image's lock would read the {kind} '{name}' from {urls[name]} on this machine.",
+                remedy=f"To allow that, name it as `{kind.split()[0]}:{name}` under [mirrors] in the config.",
+            )
+        return urls[name]
 
     def page(self, origin: str, project: str) -> list[index_pages.Link]:
+        return self.page_at(self.bases(origin)[0], project)
+
+    def page_at(self, index: str, project: str) -> list[index_pages.Link]:
+        url = locations.join(index, f"{project}/")
+        if url not in self._pages:
+            self._pages[url] = self._read_page(url)
+        return self._pages[url]
+
+    def _read_page(self, url: str) -> list[index_pages.Link]:
         from envkit.net import http
 
-        url = locations.join(self.bases(origin)[0], f"{project}/")
-        if url not in self._pages:
-            if url.startswith("file:"):
-                self._pages[url] = index_pages.parse_page(
-                    read_text(file_path(url) / "index.html", 1 << 26), url
-                )
-            else:
-                response = http.get(url, {"Accept": index_pages.ACCEPT})
-                # Relative links inherit the index's credentials, unless it redirected elsewhere.
-                self._pages[url] = index_pages.parse_page(response.text, str(response.url))
-        return self._pages[url]
+        if url.startswith("file:"):
+            if not (path := file_path(url) / "index.html").exists():
+                raise NotFoundError(f"{url}: no such page")
+            return index_pages.parse_page(read_text(path, 1 << 26), url)
+        if self._offline:
+            raise FetchError(f"Reading {url} needs the network, which is off.", remedy="Drop --offline.")
+        response = http.get(url, {"Accept": index_pages.ACCEPT})
+        # Relative links inherit the index's credentials, unless it redirected elsewhere.
+        return index_pages.parse_page(response.text, str(response.url))
 
     def urls(self, file: File) -> Iterator[str]:
         if file.origin == "url":
@@ -139,18 +170,18 @@ class Addresses:
 
     def with_credentials(self, url: str, origin: str) -> str:
         """An index's credentials also go to its files, if they are on the same host."""
-        index, file = urlsplit(self.bases(origin)[0]), urlsplit(url)
-        same_host = (index.scheme, index.hostname, index.port) == (file.scheme, file.hostname, file.port)
-        return file._replace(netloc=index.netloc).geturl() if same_host else url
+        return with_login_of(self.bases(origin)[0], url)
 
 
-def _named(urls: Mapping[str, str], name: str, kind: str) -> str:
-    if name not in urls:
-        raise InputError(
-            f"The lock takes a file from the {kind} '{name}', and does not have its URL.",
-            remedy="Restore the lock from version control, or run `envkit lock`.",
-        )
-    return urls[name]
+def with_login_of(index: str, url: str) -> str:
+    return (
+        urlsplit(url)._replace(netloc=urlsplit(index).netloc).geturl() if _host(index) == _host(url) else url
+    )
+
+
+def _host(url: str) -> tuple[str, str | None, int | None]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port
 
 
 def _checked(address: str, what: str) -> str:
@@ -176,26 +207,6 @@ def default_index() -> str:
     if found := re.search(r"^--index-url (\S+)", output.stdout, re.MULTILINE):
         return found[1]
     raise FetchError(f"uv did not name its default index: {output.stderr}")
-
-
-def users_index() -> str:
-    return _configured_index() or default_index()
-
-
-def _configured_index() -> str:
-    for variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
-        if value := os.environ.get(variable):
-            return re.sub(r"^[\w.-]+=", "", value)
-    user = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-    for path in filter(os.path.isfile, (user / "uv/uv.toml", Path("/etc/uv/uv.toml"))):
-        settings = read_toml(path)
-        defaults = [index["url"] for index in settings.get("index", []) if index.get("default")]
-        if url := next(iter(defaults), settings.get("index-url") or settings.get("pip", {}).get("index-url")):
-            return str(url)
-    pip = configparser.ConfigParser(interpolation=None, strict=False)
-    files = ("/etc/pip.conf", os.path.expanduser("~/.pip/pip.conf"), user / "pip/pip.conf")
-    pip.read([*files, os.environ.get("PIP_CONFIG_FILE", "")], encoding="utf-8-sig")
-    return pip.get("global", "index-url", fallback="")
 
 
 @functools.cache

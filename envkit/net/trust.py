@@ -42,19 +42,15 @@ def joined() -> bytes:
 
 
 @contextlib.contextmanager
-def exported() -> Iterator[None]:
-    """Points SSL_CERT_FILE at all the bundles during the block, since uv and rattler read only that one."""
-    previous, (first, *others) = os.environ.get("SSL_CERT_FILE"), bundles()
-    with contextlib.ExitStack() as stack:
-        if others:
-            file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="envkit-ca-", buffering=0))
-            file.write(joined())
-            first = file.name
-        os.environ["SSL_CERT_FILE"] = first
-        try:
-            yield
-        finally:
-            if previous is None:
-                del os.environ["SSL_CERT_FILE"]
-            else:
-                os.environ["SSL_CERT_FILE"] = previous
+def child_environment() -> Iterator[dict[str, str]]:
+    """This process's variables, with all the bundles in SSL_CERT_FILE: uv and rattler read only that one."""
+    with tempfile.NamedTemporaryFile(prefix="envkit-ca-", buffering=0) as file:
+        file.write(joined())
+        yield {**os.environ, "SSL_CERT_FILE": file.name}
+
+
+@contextlib.contextmanager
+def uv_environment() -> Iterator[dict[str, str]]:
+    """Without the user's settings for uv, which must not change what it chooses."""
+    with child_environment() as env:
+        yield {k: v for k, v in env.items() if not k.startswith("UV_") or k.startswith("UV_HTTP_")}

@@ -1,8 +1,6 @@
 """`--with`: locking, fetching and compiling packages that an image lacks."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from envkit.builder.builder import Builder
@@ -11,15 +9,15 @@ from envkit.in_image.root.archives import Destination
 from envkit.resolve.additions import lock_additions
 from envkit.store.overlays import link_files
 
-log = logging.getLogger(__name__)
-
 _NOT_NEEDED = ("var/lib/dpkg/", "usr/share/doc/")
 
 
-def install_additions(builder: Builder, requirements: Sequence[str], root: Path) -> Mapping[str, str]:
-    """Puts what the requirements add to the image under `root`. Returns the variables that they need."""
+def install_additions(
+    builder: Builder, requirements: Sequence[str], root: Path
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Puts what the requirements add to the image under `root`. Returns their versions and variables."""
     locked, cpu, cache = builder.locked, builder.cpu, builder.cache
-    extended = Builder(replace(locked, lock=lock_additions(locked, requirements, cpu, cache)), cpu, cache)
+    extended = Builder(lock_additions(locked, requirements, cpu, cache), cpu, cache)
     before, after = builder.plan, extended.plan
     present = {(part.name, part.placement.how) for part in before.image}
     added = [
@@ -37,10 +35,5 @@ def install_additions(builder: Builder, requirements: Sequence[str], root: Path)
         runtime = extended.lock.recipes[name].runtime
         for path, text in runtime.files.items():
             Destination(root).write(f"{layout.site_packages(before.info.python)[1:]}/{path}", text.encode())
-        if runtime.nvcc and not locked.lock.keeps_compilers(cpu):
-            log.warning(
-                "%s compiles kernels as it runs, and the image has no nvcc. Add it to the stack.", name
-            )
-    listed = ", ".join(f"{name} {new[name]}" for name in names)
-    log.info("%s", f"Added {listed}" if names else f"The image already has {', '.join(requirements)}")
-    return {name: value for name, value in after.info.env.items() if name not in before.info.env}
+    env = {name: value for name, value in after.info.env.items() if name not in before.info.env}
+    return {name: new[name] for name in names}, env

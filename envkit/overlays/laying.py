@@ -1,5 +1,6 @@
 """Does the work of `--with` and `--editable`, and turns it into binds and variables."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,10 @@ from envkit.store.overlays import Overlay, overlay_entry
 from envkit.support.files import sha256_file
 from envkit.support.source_folders import folder_digest
 
+log = logging.getLogger(__name__)
+
+_CHOSEN = "ENVKIT_WITH"
+"""The variable with the versions that `--with` chose. It records them in a job script too."""
 _FILE_URL = re.compile(r"@ (file:\S+)")
 
 
@@ -38,8 +43,14 @@ def _additions(image: AnyImage, requirements: Sequence[str]) -> Overlay:
     def fill(root: Path) -> Mapping[str, str]:
         from envkit.overlays.additions import install_additions
 
-        return install_additions(image.builder(), requirements, root)
+        versions, env = install_additions(image.builder(), requirements, root)
+        return env | {_CHOSEN: " ".join(f"{name}=={version}" for name, version in versions.items())}
 
     files = [Path(unquote(urlsplit(url).path)) for text in requirements for url in _FILE_URL.findall(text)]
     content = [folder_digest(path) if path.is_dir() else sha256_file(path) for path in files if path.exists()]
-    return overlay_entry(["with", image.info.id, requirements, content], fill, image.cache, replaces=False)
+    overlay = overlay_entry(
+        [_CHOSEN, image.info.id, requirements, content], fill, image.cache, replaces=False
+    )
+    chosen = ", ".join(pin.replace("==", " ") for pin in overlay.env[_CHOSEN].split())
+    log.info("%s", f"Added {chosen}" if chosen else f"The image already has {', '.join(requirements)}")
+    return overlay

@@ -13,7 +13,7 @@ from envkit.support.files import sha256_json
 
 Section = Literal["python", "debian", "conda", "toolchain"]
 _SECTIONS: dict[str, Section] = {"wheel": "python", "deb": "debian", "conda": "conda"}
-_BOOKKEEPING = ("requested", "searched-indexes")
+_BOOKKEEPING = ("requested", "requirements", "searched-indexes")
 """These record how the packages were chosen, and the packages' own changes say more."""
 
 

@@ -28,6 +28,7 @@ def lock_base(definition: Definition, cpu: Cpu, old: Base | None, downloader: Do
         )
     reference = parse_reference(definition.base or "")
     if not old or old.reference != str(reference):
+        downloader.cache.require_network(f"Pinning {reference}")
         image = resolve_image(connect(downloader.addresses.registry(str(reference))), cpu)
         layers = [
             File(origin="registry", path=str(reference.at(b.digest)), size=b.size, sha256=b.digest[7:])

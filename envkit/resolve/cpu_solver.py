@@ -9,16 +9,15 @@ from packaging.utils import canonicalize_name
 from envkit.model.definition import Definition
 from envkit.model.lock import Package, Source
 from envkit.model.platforms import marker_environment
-from envkit.resolve.file_choice import FileChoice, KeptPins
+from envkit.resolve.file_choice import FileChoice
+from envkit.resolve.kept_pins import KeptPins, Resolved
 from envkit.resolve.named_sources import NamedSources
 from envkit.resolve.recipes import Recipes
 from envkit.resolve.uv import NeedsMetadata, Pin, Request, Uv
 from envkit.resolve.variant_wheels import VariantWheels
 from envkit.store.downloads import CONNECTIONS, Downloader
 from envkit.support import parallel, progress
-from envkit.support.errors import InputError
-
-Resolved = dict[str, Package | Source]
+from envkit.support.errors import FetchError, InputError
 
 
 class CpuSolver:
@@ -49,11 +48,11 @@ class CpuSolver:
             uv,
             downloader,
             self._variant_index,
-            files.lock_file,
+            files,
             is_pending=self.named.pending.__contains__,
         )
+        self._offline = downloader.cache.offline
         self.provided: Mapping[str, str] = {}
-
         self.forced: list[str] = []
         """Overrides for the provided packages."""
         self._solving = threading.Lock()
@@ -70,20 +69,25 @@ class CpuSolver:
             ):
                 self._uv.declare(source.name, source.version, source.requires_dist)
 
-    def provide(self, versions: Mapping[str, str], force: bool = True) -> None:
-        """These count as installed, with all that they need. `force` makes them satisfy any requirement."""
+    def provide(self, versions: Mapping[str, str]) -> None:
+        """These count as installed, with all that they need, and satisfy any requirement."""
         self.provided = versions
-        self.forced = [f"{name}=={version}" for name, version in versions.items()] if force else []
+        self.forced = [f"{name}=={version}" for name, version in versions.items()]
         self.named.pending.difference_update(versions)
-        for name in versions:
-            self.state_provided(name, [])
-
-    def state_provided(self, name: str, requires: Sequence[str]) -> None:
-        self._uv.offer(name, [self._uv.stand_in(name, self.provided[name], requires)])
+        for name, version in versions.items():
+            self.named.offer_stand_in(name, version, [])
 
     def pins(self, request: Request) -> list[Pin]:
         """One CPU's requests take turns, since each may change what uv is told about a package."""
         with self._solving:
+            try:
+                return self._pins(request)
+            except FetchError:
+                if not self._offline:
+                    raise
+            # uv's own cache lacks something. envkit's may have the old lock's files.
+            for name in self._kept.names - {*self.named.locked, *self.named.pending, *self.provided}:
+                self.named.offer_kept(name)
             return self._pins(request)
 
     def _pins(self, request: Request) -> list[Pin]:
@@ -101,7 +105,8 @@ class CpuSolver:
             pins = [pin for pin in found if pin.name not in self.provided]
             if not (
                 self.named.load(pin.name for pin in pins)
-                or self._apply_cutoff(pins)
+                or self.named.open_extras(pins)
+                or self._correct_indexes(pins)
                 or self._declare_known(pins)
             ):
                 return pins
@@ -114,18 +119,19 @@ class CpuSolver:
         ):
             raise InputError(need.output) from None
 
-    def _apply_cutoff(self, pins: Sequence[Pin]) -> bool:
-        """uv ignores the dates on the definition's indexes. True if it took a release that is too new."""
-        late = [
-            pin
-            for pin in pins
-            if self._definition.exclude_newer
-            and pin.origin.startswith("index:")
-            and not self._files.has_file(pin)
-        ]
+    def _correct_indexes(self, pins: Sequence[Pin]) -> bool:
+        """True if uv took a pin from another index than before, or a release that is too new.
+
+        uv cannot apply `exclude-newer` to an index that leaves out some dates.
+        """
+        moved = [pin for pin in pins if self._files.has_left_its_index(pin)]
+        for pin in moved:
+            self.named.offer_index(pin.name, self._files.origin_of(pin.name))
+        dated = [pin for pin in pins if pin.origin and self._definition.exclude_newer and pin not in moved]
+        late = [pin for pin in dated if not self._files.has_file(pin)]
         for pin in late:
             self.named.offer_index(pin.name, pin.origin)
-        return bool(late)
+        return bool(moved or late)
 
     def _declare_known(self, pins: Sequence[Pin]) -> bool:
         """States a recipe's requirements for a source, and corrects old ones. True if any changed."""
@@ -154,11 +160,12 @@ class CpuSolver:
             files = parallel.each(find, pins, CONNECTIONS)
         return {pin.name: file for pin, file in zip(pins, files, strict=True)}
 
-    def _variant_index(self, name: str) -> str:
+    def _variant_index(self, name: str, origin: str) -> str:
         """Where to look for variants. Kept pins from the default index cost no request."""
         if name in self.named.locked or name in self.provided or self._definition.patches.get(name):
             return ""
-        origin = self._files.origin_of(name)
+        if not origin or self._files.has_left_its_index(Pin(name, "", origin)):
+            origin = self._files.origin_of(name)
         is_kept = any(wheel.name == name and not wheel.variant for wheel in self._kept.wheels)
         is_kept = is_kept or any(source.name == name for source in self._kept.sources)
-        return "" if is_kept and origin == "pypi" else origin
+        return "" if is_kept and (origin == "pypi" or self._offline) else origin

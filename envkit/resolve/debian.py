@@ -84,6 +84,7 @@ class Archive:
         self._read: dict[str, Release] = {}
 
     def _release(self, origin: str, title: str, read: Callable[[str], Release]) -> Release:
+        self._downloader.cache.require_network(f"Reading {title}")
         problems = [f"Cannot read {title}:"]
         for base in () if origin in self._read else self._downloader.addresses.bases(origin):
             try:

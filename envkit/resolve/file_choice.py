@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -12,23 +12,15 @@ from packaging.version import Version
 from envkit.in_image.common.index_pages import Link
 from envkit.model.cuda import is_nvidia_library
 from envkit.model.definition import Definition
-from envkit.model.lock import File, Lock, Package, Source
+from envkit.model.lock import File, Package, Source
 from envkit.model.platforms import Cpu, marker_environment
 from envkit.resolve import index_files, sources
+from envkit.resolve.kept_pins import KeptPins
 from envkit.resolve.recipes import Recipes
 from envkit.resolve.uv import Pin
 from envkit.store.downloads import Downloader
-from envkit.support.errors import FetchError, InputError
+from envkit.support.errors import FetchError, InputError, NotFoundError
 from envkit.support.once import Once
-
-
-class KeptPins:
-    """What the old lock holds and `--upgrade-package` does not name."""
-
-    def __init__(self, old: Lock | None, upgrade: Collection[str]) -> None:
-        packages, old_sources = (old.packages, old.sources) if old else ((), ())
-        self.wheels = [p for p in packages if p.kind == "wheel" and p.name not in upgrade]
-        self.sources = [source for source in old_sources if source.name not in upgrade]
 
 
 def as_package(name: str, version: str, file: File) -> Package:
@@ -89,11 +81,29 @@ class FileChoice:
         """The index that the definition assigns, or else the first that has the package, as in uv."""
         if name in self._assigned:
             return f"index:{self._assigned[name]}"
-        for origin in self._origins[:-1]:
+        *earlier, last = self._kept.origins(name, self._origins)
+        for origin in earlier:
+            # PyTorch's index answers 403 for what it lacks. uv has already stopped at any real failure.
             with contextlib.suppress(FetchError):
                 if self._downloader.addresses.page(origin, name):
                     return origin
-        return "pypi"
+        return last
+
+    def has_left_its_index(self, pin: Pin) -> bool:
+        return bool(pin.origin) and pin.origin not in self._kept.origins(pin.name, self._origins)
+
+    def page(self, origin: str, name: str) -> list[Link]:
+        try:
+            if page := self._downloader.addresses.page(origin, name):
+                return page
+            reason = "its page is empty"
+        except NotFoundError as error:
+            reason = error.message
+        raise NotFoundError(
+            f"{name} is to come from {origin}, which does not list it: {reason}",
+            remedy="Check that index and your login. To take the package from another index, "
+            f"name that one in `sources.{name}`, or delete the lock.",
+        )
 
     def links(self, origin: str, name: str) -> list[Link]:
         """The files that `exclude-newer` leaves.
@@ -101,7 +111,7 @@ class FileChoice:
         PyTorch's index dates some files by when they were last copied. So on an index that the definition
         names, the date hides neither a locked file nor the only wheels of a version that is pinned exactly.
         """
-        page = self._downloader.addresses.page(origin, name)
+        page = self.page(origin, name)
         links = index_files.uploaded_before(page, self._definition.exclude_newer)
         if origin == "pypi" or len(links) == len(page):
             return links
@@ -132,14 +142,22 @@ class FileChoice:
         }
 
     def newest_wheel(self, name: str, allowed: SpecifierSet, origin: str) -> Package | None:
-        for old in self._kept.wheels:
-            is_allowed = old.name == name and old.version in allowed
-            if is_allowed and index_files.best_file([Link(old.filename, "")], old.version, self.ranks):
+        for old in self.kept_files(name):
+            if isinstance(old, Package) and old.version in allowed:
                 return as_package(name, old.version, old)
         releases = self.releases(name, origin)
         if version := max(allowed.filter(releases), default=None):
             return as_package(name, str(version), self.lock_file(origin, releases[version]))
         return None
+
+    def kept_files(self, name: str) -> list[Package | Source]:
+        """The old lock's files of a package that this CPU can take from an index."""
+        wheels = [it for it in self._kept.wheels if it.name == name and it.origin not in ("url", "local")]
+        fitting = [
+            it for it in wheels if index_files.best_file([Link(it.filename, "")], it.version, self.ranks)
+        ]
+        built = [it for it in self._kept.sources if it.name == name and self.cpu in it.platforms]
+        return [*fitting, *(it for it in built if it.archive and it.archive.origin not in ("url", "local"))]
 
     def has_file(self, pin: Pin) -> bool:
         if self._kept_file(pin, pin.origin):

@@ -2,23 +2,25 @@
 
 import datetime
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit.diagnose.refusals import review
+from envkit.diagnose.refusals.refusal import Refusal
 from envkit.model import cuda
 from envkit.model.definition import Definition
 from envkit.model.fields import requirement_name
 from envkit.model.lock import FORMAT, Base, Kind, Lock, Package, Program, Settings, Source, Use
 from envkit.model.lock_file import read_lock, salvage_lock
-from envkit.model.locked import Locked, require_whole
+from envkit.model.locked import require_whole
 from envkit.model.platforms import Cpu
 from envkit.model.recipe import Recipe
+from envkit.model.requirements import Requirements
 from envkit.model.stack import LoadedStack, conda_name, local_path
-from envkit.net import trust
 from envkit.net.addresses import Addresses
 from envkit.plan.trimming import require_known_packages
 from envkit.resolve import conda, debian, foundation
@@ -26,6 +28,7 @@ from envkit.resolve.base_image import lock_base
 from envkit.resolve.build_sets import lock_build
 from envkit.resolve.debian_sets import date_pins, lock_debian
 from envkit.resolve.extras import lock_files, lock_programs
+from envkit.resolve.kept_pins import KeptPins, Start
 from envkit.resolve.python import PythonResolver
 from envkit.resolve.recipes import Recipes
 from envkit.resolve.sets import Sets
@@ -40,37 +43,77 @@ log = logging.getLogger(__name__)
 
 
 def lock_stack(
-    stack: LoadedStack, cache: Cache, *, upgrade: Collection[str] = (), fresh: bool = False
+    stack: LoadedStack,
+    cache: Cache,
+    *,
+    upgrade: Collection[str] = (),
+    fresh: bool = False,
+    start: Start | None = None,
 ) -> Lock:
     """Keeps the pins of the stack's own or inherited lock, unless `fresh`. It does not write the result."""
-    cache.require_network(f"Locking {stack.name}")
-    old, whole = (None, True) if fresh else _old_pins(stack)
-    upgrade = _known(upgrade, old)
+    old, whole = _old_pins(stack, start or Start(), fresh)
+    kept = KeptPins(old, _known(upgrade, None if fresh else old), start, fresh=fresh)
+    indexes = {index.name: index.url for index in stack.definition.index}
+    repositories = {repository.name: repository.url for repository in stack.definition.apt_repositories}
+    now = datetime.datetime.now(datetime.UTC).strftime(debian.SNAPSHOT_FORMAT)
+    downloader = Downloader(cache, Addresses(cache.config, indexes, now, repositories), stack.lock_path)
+
+    def attempt(toolkit: str) -> Lock:
+        chosen = replace(stack, definition=stack.definition.model_copy(update={"cuda": toolkit}))
+        review.review_definition(chosen.definition)
+        sets = Sets(kept.lock, kept.upgrade, whole=whole)
+        lock = resolve_stack(chosen, stack.digest(), kept, sets, downloader)
+        require_known_packages(lock)
+        return review.review(lock, downloader)
+
     try:
-        review.review_definition(stack.definition)
-        with cache.in_use(), trust.exported(), progress.step(f"Locking {stack.name}") as step:
-            lock = _resolve(stack, cache, Sets(old, upgrade, whole=whole))
-            require_known_packages(lock)
-            lock = review.review(lock, Downloader.of(cache, Locked(stack.name, lock, stack.lock_path)))
-            sources = "1 source" if len(lock.sources) == 1 else f"{len(lock.sources)} sources"
-            step.summary = f"Locked {len(lock.packages)} files and {sources}"
+        with cache.in_use(), progress.step(f"Locking {stack.name}") as step:
+            lock = attempt(stack.definition.cuda) if stack.definition.cuda else _with_any_cuda(attempt, kept)
+            step.summary = f"Locked {_count(lock)}"
     except InputError as error:
         raise InputError(f"{stack.path}: {error.message}", remedy=error.remedy, cause=error.cause) from None
     return lock
 
 
-def _old_pins(stack: LoadedStack) -> tuple[Lock | None, bool]:
-    """The stack's own lock or else the nearest inherited one, and whether it is whole."""
-    for path in filter(Path.exists, (stack.lock_path, *stack.inherited_locks())):
+def _with_any_cuda(attempt: Callable[[str], Lock], kept: KeptPins) -> Lock:
+    """For a definition with no `cuda`: the old lock's or the usual one, unless a package needs another."""
+    before = kept.lock.stack.cuda if kept.lock else ""
+    tried = [before or max(cuda.table().usual_toolkit.values(), key=Version)]
+    while True:
+        try:
+            lock = attempt(tried[-1])
+        except Refusal as refusal:
+            if refusal.cuda in ("", *tried):
+                raise
+            tried.append(refusal.cuda)
+        else:
+            if lock.stack.cuda != before:
+                log.info("The definition names no `cuda`. Its packages suit CUDA %s.", lock.stack.cuda)
+            return lock
+
+
+def _count(lock: Lock) -> str:
+    names = {name for cpu in lock.stack.platforms for name in lock.python_versions(cpu)}
+    built = len({source.name for source in lock.sources})
+    packages = "1 Python package" if len(names) == 1 else f"{len(names)} Python packages"
+    return f"{packages} ({built} from source)" if built else packages
+
+
+def _old_pins(stack: LoadedStack, start: Start, fresh: bool) -> tuple[Lock | None, bool]:
+    """The stack's own lock, that of `start` or the nearest inherited one, and whether it is whole."""
+    inherited = () if start.lock else stack.inherited_locks()
+    for path in filter(Path.exists, (stack.lock_path, *inherited)):
         try:
             require_whole(lock := read_lock(path), path)
         except InputError as error:
+            if fresh:
+                return None, True
             if error.cause != "damaged-lock":
                 raise
             log.warning("%s Its sound pins are kept, and the rest are resolved again.", error.message)
             return salvage_lock(path), False
         return lock, True
-    return None, True
+    return start.lock, True
 
 
 def _known(upgrade: Collection[str], old: Lock | None) -> set[str]:
@@ -83,15 +126,14 @@ def _known(upgrade: Collection[str], old: Lock | None) -> set[str]:
     return names
 
 
-def _resolve(stack: LoadedStack, cache: Cache, sets: Sets) -> Lock:
-    definition, old = stack.definition, sets.old
+def resolve_stack(
+    stack: LoadedStack, digest: str, kept: KeptPins, sets: Sets, downloader: Downloader
+) -> Lock:
+    """The lock of a definition with that digest, before its review. It lacks the sources that are held."""
+    definition, cache = stack.definition, downloader.cache
     assert definition.cuda and definition.python
-    indexes = {index.name: index.url for index in definition.index}
-    now = datetime.datetime.now(datetime.UTC).strftime(debian.SNAPSHOT_FORMAT)
-    repositories = {repository.name: repository.url for repository in definition.apt_repositories}
-    downloader = Downloader(cache, Addresses(cache.config, indexes, now, repositories), stack.lock_path)
     added_files, programs = lock_files(stack, downloader), lock_programs(stack, downloader, sets)
-    bases = _lock_bases(definition, downloader, sets)
+    bases = kept.lock.bases if kept.lock and kept.frozen else _lock_bases(definition, downloader, sets)
     glibc = min(
         (base.glibc for base in bases.values()),
         key=Version,
@@ -104,28 +146,29 @@ def _resolve(stack: LoadedStack, cache: Cache, sets: Sets) -> Lock:
     recipes = Recipes(stack, python)
     with cache.scratch("lock") as scratch:
         uv = Uv(scratch, definition, python, glibc, downloader)
-        resolver = PythonResolver(definition, python, glibc, uv, recipes, downloader, old, sets.upgrade)
+        resolver = PythonResolver(definition, python, glibc, uv, recipes, downloader, kept)
         for cpu in definition.platforms:
             resolver.provide(bases[cpu].provided if bases else {}, cpu)
         images = resolver.images(definition.platforms)
         sources: list[Source] = []
         for cpu, image in images.items():
             sets.add(Use.image(cpu), (found for found in image.values() if isinstance(found, Package)))
-            sources += [
-                lock_build(s, cpu, image, resolver, sets) for s in image.values() if isinstance(s, Source)
-            ]
-        embedded = recipes.embed(
-            [*definition.provided, *(name for image in images.values() for name in image)]
-        )
+            new = [it for it in image.values() if isinstance(it, Source) and it.name not in kept.held(cpu)]
+            sources += [lock_build(source, cpu, image, resolver, sets) for source in new]
+        names = [name for cpu, image in images.items() for name in image.keys() - kept.held(cpu).keys()]
+        embedded = recipes.embed([*definition.provided, *names])
         keeps_nvcc = definition.compilers or any(recipe.runtime.nvcc for recipe in embedded.values())
         if keeps_nvcc or "cuda" in {*(it.toolchain for it in sources), *(it.toolchain for it in programs)}:
             foundation.lock_toolkit(definition, keeps_nvcc, resolver, channel, sets)
 
     keys = [(it, local_path(it.key, stack.lock_path)) for it in definition.apt_repositories]
     archive = debian.Archive(definition.debian, downloader, keys)
-    lock_debian(definition, images, sources, recipes, archive, sets, programs)
+    # Wheels alone are added to a finished image with no word from Debian.
+    needs_debian = not kept.frozen or sources or any(it.runtime.system_packages for it in embedded.values())
+    if needs_debian:
+        lock_debian(definition, {} if bases else images, sources, recipes, archive, sets, programs)
     merged = _merge_platforms(sources, definition, embedded, recipes)
-    packages, snapshot = date_pins(sets, archive)
+    packages, snapshot = date_pins(sets, archive) if needs_debian else (sets.packages(), "0")
     versions = [(name, found.version) for image in images.values() for name, found in image.items()]
     settings = Settings(
         description=definition.description,
@@ -137,13 +180,14 @@ def _resolve(stack: LoadedStack, cache: Cache, sets: Sets) -> Lock:
         debian=definition.debian,
         debian_snapshot=snapshot,
         env=definition.env,
-        indexes=indexes,
+        indexes={index.name: index.url for index in definition.index},
         searched_indexes=tuple(index.name for index in definition.index if not index.explicit),
         checks=recipes.copy("stack", definition.checks),
         allow=definition.allow,
         requested=_requested(definition),
+        requirements=Requirements.of(definition),
         driver=cuda.needed_driver(definition.cuda, versions),
-        apt_repositories=repositories,
+        apt_repositories={it.name: it.url for it in definition.apt_repositories},
         prepend_env=definition.prepend_env,
         command=definition.command,
         compilers=definition.compilers,
@@ -151,7 +195,7 @@ def _resolve(stack: LoadedStack, cache: Cache, sets: Sets) -> Lock:
     )
     return Lock(
         format=FORMAT,
-        definition=stack.digest(),
+        definition=digest,
         stack=settings,
         bases=bases,
         sources=merged,

@@ -1,6 +1,7 @@
 """The definition's `sources` for one CPU. Each is fetched only once something is known to need it."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
@@ -11,9 +12,11 @@ from envkit.model.fields import requirement_name
 from envkit.model.lock import File, Package, Source
 from envkit.model.variants import split_label
 from envkit.resolve import sources
-from envkit.resolve.file_choice import FileChoice, KeptPins, as_package, exact_pins
+from envkit.resolve.declared import requires_dist
+from envkit.resolve.file_choice import FileChoice, as_package, exact_pins
+from envkit.resolve.kept_pins import KeptPins, Resolved
 from envkit.resolve.recipes import Recipes
-from envkit.resolve.uv import Request, Uv
+from envkit.resolve.uv import Pin, Request, Uv
 from envkit.store.downloads import Downloader
 from envkit.support.errors import FetchError, InputError
 
@@ -36,8 +39,46 @@ class NamedSources:
         self.pending = set(self._specs)
         self.locked: dict[str, Package | Source] = {}
         """The loaded ones that come from no index."""
+        self._unopened: set[str] = set()
+        """The held packages whose extras uv has not been told."""
         for name in self.pending:
-            uv.offer(name, [uv.stand_in(name, "0", [])])
+            self.offer_stand_in(name, "0", [])
+        for project in kept.start.projects:
+            self.take(project)
+
+    def offer_stand_in(self, name: str, version: str, requires: Sequence[str]) -> None:
+        self._uv.offer(name, [self._uv.stand_in(name, version, requires)])
+
+    @contextlib.contextmanager
+    def holding(self, held: Resolved) -> Iterator[None]:
+        """For the block, these are the only versions. All that they need is there, so none is read."""
+        pending = self.pending & held.keys()
+        self.pending -= pending
+        self.locked |= held
+        self._unopened = set(held)
+        for name, found in held.items():
+            self._uv.forget(name)
+            self.offer_stand_in(name, found.version, [])
+        yield
+        self._unopened = set()
+        self.pending |= pending
+        for name, found in held.items():
+            del self.locked[name]
+            self._uv.forget(name)
+            if isinstance(found, Source):
+                self.take(found)
+            elif name in pending:
+                self.offer_stand_in(name, "0", [])
+
+    def open_extras(self, pins: Iterable[Pin]) -> bool:
+        """States the extras of the held packages of which one is wanted. False if there are none."""
+        wanted = [pin for pin in pins if pin.lacks_extra and pin.name in self._unopened]
+        for pin in wanted:
+            self._unopened.remove(pin.name)
+            declared = requires_dist(self.locked[pin.name], self._downloader)
+            optional = [text for text in declared if "extra" in text.partition(";")[2]]
+            self.offer_stand_in(pin.name, pin.version, optional)
+        return bool(wanted)
 
     def accepting_pending(self, request: Request) -> Request:
         """The request, with the versions that anything asks of a pending source taken out."""
@@ -65,12 +106,24 @@ class NamedSources:
         """Uses a source that is locked already."""
         self.pending.discard(source.name)
         self.locked[source.name] = source
-        self._uv.offer(source.name, [self._uv.stand_in(source.name, source.version, source.requires_dist)])
+        self.offer_stand_in(source.name, source.version, source.requires_dist)
 
     def offer_index(self, name: str, origin: str) -> None:
+        if self._downloader.cache.offline and self.offer_kept(name):
+            return
         authorise = self._downloader.addresses.with_credentials
         links = self._files.links(origin, name)
         self._uv.offer(name, [link._replace(url=authorise(link.url, origin)) for link in links])
+
+    def offer_kept(self, name: str) -> bool:
+        """With no network, the old lock's files are all that there is. False if the cache has none."""
+        links = []
+        for found in self._files.kept_files(name):
+            with contextlib.suppress(FetchError):
+                links.append(self._uv.stand_in(name, found.version, requires_dist(found, self._downloader)))
+        if links:
+            self._uv.offer(name, links)
+        return bool(links)
 
     def _load(self, name: str) -> None:
         spec = self._specs[name]
@@ -92,7 +145,8 @@ class NamedSources:
                 old for old in self._kept.sources if old.name == name and old.git and old.git.url == spec.git
             ]
             old = max(olds, key=lambda old: self._files.cpu in old.platforms, default=None)
-            return sources.lock_git(name, spec, recipe, old, downloader, pinned)
+            commit = None if old else self._kept.start.commits.get(name)
+            return sources.lock_git(name, spec, recipe, old, downloader, pinned, commit)
         file = self._kept_url(name, spec.url) if spec.url else None
         file = file or downloader.measure("url" if spec.url else "local", spec.url or spec.path or "")
         if file.filename.endswith(".whl"):

@@ -1,7 +1,7 @@
 """Python packages for each CPU: those of the image, and those that each source is built with."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
@@ -9,21 +9,21 @@ from packaging.specifiers import SpecifierSet
 from envkit.model import cuda as cuda_table
 from envkit.model.definition import Definition
 from envkit.model.fields import requirement_name
-from envkit.model.lock import Lock, Package, Source, Use
+from envkit.model.lock import Package, Use
 from envkit.model.platforms import CPUS, Cpu
 from envkit.model.requirement_chains import requirement_graph
 from envkit.resolve import index_files
 from envkit.resolve.cpu_solver import CpuSolver
 from envkit.resolve.cuda_fit import CudaFit
-from envkit.resolve.file_choice import FileChoice, KeptPins, users_bounds
+from envkit.resolve.file_choice import FileChoice, users_bounds
+from envkit.resolve.kept_pins import KeptPins
+from envkit.resolve.kept_pins import Resolved as Resolved
 from envkit.resolve.recipes import Recipes
 from envkit.resolve.uv import Pin, Request, Uv
 from envkit.store.downloads import Downloader
 from envkit.support import parallel, progress
 from envkit.support.errors import InputError
 from envkit.support.once import Once
-
-Resolved = dict[str, Package | Source]
 
 _WORTH_A_LINE = 3
 """A resolution that takes more seconds than this is reported in logs too."""
@@ -37,14 +37,14 @@ class PythonResolver:
     uv: Uv
     recipes: Recipes
     downloader: Downloader
-    old: Lock | None
-    upgrade: Collection[str]
+    kept: KeptPins
 
     def __post_init__(self) -> None:
         definition, recipes, downloader = self.definition, self.recipes, self.downloader
-        self._kept = kept = KeptPins(self.old, self.upgrade)
+        kept, self.old = self.kept, self.kept.lock
         self._files: dict[Cpu, FileChoice] = {}
         self._solvers: dict[Cpu, CpuSolver] = {}
+        self._held = {name for cpu in definition.platforms for name in kept.held(cpu)}
         once = Once()
         for cpu in CPUS:
             ranks = index_files.supported_tags(self.python, cpu, self.glibc)
@@ -66,7 +66,7 @@ class PythonResolver:
         """The old lock's versions in those sets. For a CPU that it lacks, they are the other CPU's."""
         if self.old and not any(self.old.select(use) for use in uses[:1]):
             uses = (*uses, *(use.replace(new, old) for use in uses for new in CPUS for old in CPUS))
-        versions = {p.name: p.version for p in self._kept.wheels if any(use in p.uses for use in uses)}
+        versions = {p.name: p.version for p in self.kept.wheels if any(use in p.uses for use in uses)}
         if self.old and self.old.stack.cuda != self.definition.cuda:
             return {name: it for name, it in versions.items() if not cuda_table.toolkit_of(name, it)}
         return versions
@@ -78,15 +78,22 @@ class PythonResolver:
 
     def image(self, cpu: Cpu, use: str) -> Resolved:
         definition, solver = self.definition, self._solvers[cpu]
-        sources = sorted(self._kept.sources, key=lambda source: cpu in source.platforms)
+        sources = sorted(self.kept.sources, key=lambda source: cpu in source.platforms)
+        held = self.kept.held(cpu)
         request = Request(
             cpu,
-            definition.dependencies,
+            [*definition.dependencies, *(f"{name}=={found.version}" for name, found in held.items())],
             definition.constraint_dependencies,
             [*definition.override_dependencies, *solver.forced],
             definition.exclude_dependencies,
-            self.preferences(use) | {source.name: source.version for source in sources},
+            {**self.preferences(use), **{it.name: it.version for it in sources}, **self.kept.start.versions},
+            "The added packages" if self.kept.frozen else "The dependencies",
         )
+        with solver.named.holding(held):
+            return self._solve_image(request)
+
+    def _solve_image(self, request: Request) -> Resolved:
+        definition, cpu, solver = self.definition, request.cpu, self._solvers[request.cpu]
         fit = self.cuda_fit(cpu, self._with_implied)
         with progress.step(f"Resolving for {cpu}") as step:
             solver.named.load(self._needed_before(cpu))
@@ -105,7 +112,7 @@ class PythonResolver:
     def _keeps_torch(self, request: Request, pins: Sequence[Pin]) -> bool:
         """While `cuda` stays, a locked torch stays, even one whose other CUDA the stack allows."""
         is_kept = any(pin.name == "torch" and request.preferences.get("torch") == pin.version for pin in pins)
-        return is_kept and self.old is not None and self.old.stack.cuda == self.definition.cuda
+        return is_kept and (self.old is None or self.old.stack.cuda == self.definition.cuda)
 
     def _needed_before(self, cpu: Cpu) -> set[str]:
         """What other packages required in the old lock. Loading their sources at once saves a round."""
@@ -119,8 +126,9 @@ class PythonResolver:
         return set(needed) - asked
 
     def _implied(self, names: Iterable[str]) -> set[str]:
-        """What recipes say that these packages need and do not declare."""
-        return {text for name in names for text in self.recipes.get(name).runtime.requires}
+        """What recipes say that these packages need and do not declare. A held one has it already."""
+        new = (name for name in names if name not in self._held)
+        return {text for name in new for text in self.recipes.get(name).runtime.requires}
 
     def _needed(self, request: Request, pins: Sequence[Pin]) -> list[str]:
         """The pins that the request itself leads to, without those that only a wrong guess brought in."""

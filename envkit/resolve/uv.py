@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import re
+import shutil
 import sys
 import tempfile
 import threading
@@ -25,6 +26,7 @@ from envkit.in_image.common.redaction import redact
 from envkit.model.definition import Definition
 from envkit.model.lock_file import toml_value
 from envkit.model.platforms import Cpu
+from envkit.net import trust
 from envkit.resolve import uv_failures
 from envkit.resolve.uv_failures import NeedsMetadata
 from envkit.store import kinds
@@ -42,7 +44,7 @@ log = logging.getLogger(__name__)
 _GUARD = "import os, sys; 'get_interpreter_info' in ' '.join(sys.orig_argv) or os._exit(1)\n"
 _LONG_AGO = "2000-01-01T00:00:00Z"
 _PIN = re.compile(r"^([\w.-]+)(?:==(\S+)| @ (\S+)).*((?:\n[ ]+#.*)*)", re.MULTILINE)
-_ANSWER_FORMAT = 1
+_ANSWER_FORMAT = 2
 
 
 class Pin(NamedTuple):
@@ -51,6 +53,8 @@ class Pin(NamedTuple):
     origin: str
     """Empty for a package of the overlay."""
     required_by: tuple[str, ...] = ()
+    lacks_extra: bool = False
+    """Whether something asks for an extra that uv did not find in it."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ class Request:
     overrides: Sequence[str] = ()
     excludes: Sequence[str] = ()
     preferences: Mapping[str, str] = field(default_factory=dict)
+    subject: str = "The dependencies"
+    """What an error calls these requirements."""
 
 
 class Uv:
@@ -79,6 +85,8 @@ class Uv:
         """The metadata of each stand-in, by its file name."""
         self._writing = threading.Lock()
         self._warned: set[tuple[str, str]] = set()
+        self._undated = threading.Event()
+        """Set once the default index is seen to give no date for a file."""
 
     def apart(self) -> "Uv":
         """The same settings with an empty overlay, for a CPU that has sources of its own."""
@@ -99,6 +107,13 @@ class Uv:
     def offer(self, name: str, links: Iterable[Link]) -> None:
         """Makes `links` the only files of `name`. They count as old enough for any `exclude-newer`."""
         self._offered[name] = list(links)
+
+    def forget(self, name: str) -> None:
+        """Takes back all that was offered or declared for a package."""
+        self._declared = {key: requires for key, requires in self._declared.items() if key[0] != name}
+        self._offered.pop(name, None)
+        if self._written.pop(name, None) is not None:
+            shutil.rmtree(self._folder / "overlay" / name)
 
     def stand_in(self, name: str, version: str, requires: Sequence[str], tag: str = "py3-none-any") -> Link:
         """A wheel that holds nothing but metadata, for a package that uv must not fetch or build."""
@@ -124,7 +139,7 @@ class Uv:
             return pins
         pins = None
         if request.preferences and not (done := self._run(request, offline=True)).returncode:
-            pins = self._parse(done.stdout)
+            pins = self._parse(done)
         if pins is None or not self._leaves_no_choice(request, pins):
             pins = self._ask_indexes(request)
         write_text(self._answer_path(request), json.dumps([pins, self._what_was_stated(pins)]))
@@ -152,7 +167,7 @@ class Uv:
         path = self._answer_path(request)
         with contextlib.suppress(OSError, ValueError, TypeError):
             rows, stated = json.loads(path.read_bytes())
-            pins = [Pin(name, version, origin, tuple(by)) for name, version, origin, by in rows]
+            pins = [Pin(name, version, origin, tuple(by), lacks) for name, version, origin, by, lacks in rows]
             if stated == self._what_was_stated(pins):
                 self._downloader.cache.touch(path)
                 return pins
@@ -173,9 +188,12 @@ class Uv:
         while (done := self._run(replace(request, preferences={**request.preferences, **yanked}))).returncode:
             named = uv_failures.yanked_pins(done.stderr)
             if not (more := {name: version for name, version in named if name not in yanked}):
-                raise uv_failures.as_error(redact(done.stderr), request.cpu)
+                error = uv_failures.as_error(redact(done.stderr), request.subject, request.cpu)
+                if not isinstance(error, NeedsMetadata):
+                    self._downloader.cache.require_network(f"Resolving for {request.cpu}")
+                raise error
             yanked |= more
-        pins = self._parse(done.stdout)
+        pins = self._parse(done)
         for name, version in sorted({pin[:2] for pin in pins} & yanked.items() - self._warned):
             self._warned.add((name, version))
             log.warning(
@@ -185,16 +203,21 @@ class Uv:
 
     def _run(self, request: Request, offline: bool = False) -> CompletedProcess[str]:
         self._write_overlay()
+        offline, was_undated = offline or self._downloader.cache.offline, self._undated.is_set()
         command = [*self._command(request.cpu), *(["--offline"] if offline else [])]
-        env = {k: v for k, v in os.environ.items() if not k.startswith("UV_") or k.startswith("UV_HTTP_")}
-        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder, trust.uv_environment() as env:
             self._write_inputs(request, Path(folder))
-            return process.capture(command, env=env | {"UV_NO_WRAP": "1"}, cwd=Path(folder))
+            done = process.capture(command, env=env | {"UV_NO_WRAP": "1"}, cwd=Path(folder))
+        if uv_failures.lacks_dates(done.stderr) and not was_undated:
+            self._undated.set()
+            return self._run(request, offline)
+        return done
 
-    def _parse(self, output: str) -> list[Pin]:
+    def _parse(self, done: CompletedProcess[str]) -> list[Pin]:
+        lacking = uv_failures.unknown_extras(done.stderr)
         origins = {redact(self._address(origin)): origin for origin in self.origins}
         pins = []
-        for name, version, url, comments in _PIN.findall(output):
+        for name, version, url, comments in _PIN.findall(done.stdout):
             if url:
                 raise InputError(
                     f"A dependency asks for {name} from {url}, which the definition does not name.",
@@ -204,7 +227,7 @@ class Uv:
             origin = origins.get(redact(index[1]).rstrip("/"), "") if index else ""
             # Each package that requires it is alone on a line. The input files come after an option.
             required_by = re.findall(r"#(?: via |[ ]{3})(\w[\w.-]*)$", comments, re.MULTILINE)
-            pins.append(Pin(name, version, origin, tuple(required_by)))
+            pins.append(Pin(name, version, origin, tuple(required_by), name in lacking))
         return pins
 
     def _address(self, origin: str) -> str:
@@ -228,6 +251,8 @@ class Uv:
         # uv would hide each file that has no date, so the caller applies `exclude-newer` to these indexes.
         indexes += [{"url": url, "exclude-newer": False} for url in named]
         indexes += [{"url": default, "default": True}]
+        if self._undated.is_set():
+            indexes[-1]["exclude-newer"] = False
         metadata = [
             {"name": name, "version": version, "requires-dist": requires}
             for (name, version), requires in list(self._declared.items())

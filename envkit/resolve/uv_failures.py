@@ -1,6 +1,7 @@
 """Reads why uv failed, and turns that into an error with a cause and a remedy."""
 
 import errno
+import functools
 import re
 
 from envkit.model.platforms import Cpu
@@ -22,6 +23,27 @@ class NeedsMetadata(Exception):
         self.name, self.version, self.output = name, version, output
 
 
+class Unresolvable(InputError):
+    """uv finds no versions that meet the requirements. `output` is its own explanation."""
+
+    def __init__(self, subject: str, cpu: Cpu, output: str, *, remedy: str, cause: str = "") -> None:
+        super().__init__(f"{subject} cannot be resolved for {cpu}:\n{output}", remedy=remedy, cause=cause)
+        self.output = output
+
+    def mentions(self, name: str) -> bool:
+        return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", self.output))
+
+
+def lacks_dates(output: str) -> bool:
+    """Whether `--exclude-newer` hid a file because its index gives no date for it."""
+    return "is missing an upload date" in output
+
+
+def unknown_extras(output: str) -> set[str]:
+    """The packages of which something asks for an extra that they do not have."""
+    return set(re.findall(r"The package `([\w.-]+)==\S+` does not have an extra", output))
+
+
 def yanked_pins(output: str) -> list[tuple[str, str]]:
     """The yanked releases that some package requires exactly."""
     return [
@@ -31,25 +53,25 @@ def yanked_pins(output: str) -> list[tuple[str, str]]:
     ]
 
 
-def as_error(output: str, cpu: Cpu) -> Exception:
+def as_error(output: str, subject: str, cpu: Cpu) -> Exception:
     text = "\n".join(line for line in output.splitlines() if not _NOISE.match(line)).strip()
     if "Resource temporarily unavailable" in text:
         return OSError(errno.EAGAIN, "uv cannot start a thread")
     found = re.search(r"Failed to (?:download and )?build `([\w.-]+)==([^`]+)`", text)
     if found and "build backend" in text.lower():
         return NeedsMetadata(found[1], found[2], text)
-    message = f"dependencies: these cannot be resolved for {cpu}:\n{text}"
+    unresolvable = functools.partial(Unresolvable, subject, cpu, text)
     if _DAMAGED_WHEEL.search(text):
-        return InputError(message, remedy="The index holds a damaged wheel. Require another version.")
+        return unresolvable(remedy="The index holds a damaged wheel. Require another version.")
     if "No solution found" not in text and re.search(r"Failed to (fetch|download)|Request failed", text):
         return FetchError(text, remedy="Check the network, or set `pypi` under [mirrors] in envkit's config.")
     if re.search(rf"manylinux_2_\d+_{cpu}", text.partition("available for")[2]):
         remedy = 'Its wheels need a newer glibc: set `debian = "trixie"`, or choose an older version.'
-        return InputError(message, remedy=remedy, cause="glibc-too-old")
+        return unresolvable(remedy=remedy, cause="glibc-too-old")
     if needed := re.search(r"(?:depends? on|requires?) Python ?>=(3\.\d+)", text):
         remedy = f'Set `python = "{needed[1]}"`, or choose versions that run on this Python.'
-        return InputError(message, remedy=remedy)
+        return unresolvable(remedy=remedy)
     if re.search(r"no wheels with a matching|no usable wheels", text):
         remedy = f"Choose a version that has a wheel for {cpu}, give it a source, or drop that platform."
-        return InputError(message, remedy=remedy, cause="no-wheel-for-platform")
-    return InputError(message, remedy="Correct the name, loosen a pin, or use `override-dependencies`.")
+        return unresolvable(remedy=remedy, cause="no-wheel-for-platform")
+    return unresolvable(remedy="Correct the name, loosen a pin, or use `override-dependencies`.")

@@ -20,7 +20,9 @@ from envkit.model.definition import Definition
 from envkit.model.lock import File, Package
 from envkit.model.platforms import Cpu
 from envkit.resolve import index_files
+from envkit.resolve.file_choice import FileChoice
 from envkit.resolve.uv import NeedsMetadata, Pin, Request, Uv
+from envkit.resolve.uv_failures import Unresolvable
 from envkit.store.downloads import CONNECTIONS, Downloader
 from envkit.support import parallel
 from envkit.support.errors import InputError
@@ -44,9 +46,9 @@ class VariantWheels:
     glibc: str
     uv: Uv
     downloader: Downloader
-    origin_of: Callable[[str], str]
-    """A package's index, or nothing if its wheel comes from no index."""
-    lock_file: Callable[[str, Link], File]
+    origin_of: Callable[[str, str], str]
+    """A package's index, given uv's answer if there is one. Nothing if its wheel comes from no index."""
+    files: FileChoice
     _pages: dict[str, tuple[str, list[Link]]] = field(default_factory=dict)
     """Of the packages that have variant wheels."""
     _seen: set[str] = field(default_factory=set)
@@ -66,12 +68,12 @@ class VariantWheels:
             except NeedsMetadata as need:
                 if not self._discover(need.name):
                     raise
-            except InputError as error:
-                names = sorted(set(_ONLY_VARIANTS.findall(error.message)))
+            except Unresolvable as error:
+                names = sorted(set(_ONLY_VARIANTS.findall(error.output)))
                 if not sum(map(self._discover, names)):
                     raise self._explained(error, names, request.cpu) from None
             else:
-                found = parallel.each(lambda pin: self._discover(pin.name), pins, CONNECTIONS)
+                found = parallel.each(lambda pin: self._discover(pin.name, pin.origin), pins, CONNECTIONS)
                 if not any(found) and not sum(self._learn(pin, request.cpu) for pin in pins):
                     return pins
 
@@ -83,13 +85,13 @@ class VariantWheels:
         file, label = self._read[choice.link.filename][0], variants.split_label(choice.link.filename)[1]
         return Package(name=name, version=str(Version(version)), variant=label, **file.model_dump())
 
-    def _discover(self, name: str) -> bool:
+    def _discover(self, name: str, origin: str = "") -> bool:
         """Whether it is news that the package has variant wheels."""
         if name in self._seen or self.is_pending(name):
             return False
         self._seen.add(name)
-        if origin := self.origin_of(name):
-            links = self.downloader.addresses.page(origin, name)
+        if origin := self.origin_of(name, origin):
+            links = self.files.page(origin, name)
             if any(variants.split_label(link.filename)[1] for link in links):
                 self._pages[name] = origin, links
         return name in self._pages
@@ -102,7 +104,7 @@ class VariantWheels:
             try:
                 if not (link := next((k for k in links if k.filename.lower() == filename.lower()), None)):
                     raise InputError(f"The index has no {filename}.")
-                path = self.downloader.fetch(self.lock_file(origin, link))
+                path = self.downloader.fetch(self.files.lock_file(origin, link))
                 self._lists[filename] = variants.parse_variants(read_text(path, variants.MAX_SIZE), filename)
             except InputError as error:
                 log.warning("%s The variant wheels of that release are passed over.", error.message)
@@ -154,7 +156,7 @@ class VariantWheels:
         if not choice or choice.link.filename in self._read:
             return False
         file, label = (
-            self.lock_file(choice.origin, choice.link),
+            self.files.lock_file(choice.origin, choice.link),
             variants.split_label(choice.link.filename)[1],
         )
         declared = wheel_metadata(self.downloader.fetch(file), file.filename).get_all("Requires-Dist", [])

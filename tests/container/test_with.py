@@ -50,7 +50,9 @@ def test_a_package_is_added_as_if_installed_and_the_pins_stay(stack, index):
     assert done.stdout == "1 3\n1 yes\n"
     assert "Added greeter 1, helper 3" in done.stderr
     asked = len(index.requests)
-    assert envkit(*command).stdout == done.stdout
+    again = envkit(*command)
+    assert again.stdout == done.stdout and "Added greeter 1, helper 3" in again.stderr
+    assert "greeter==1 helper==3" in envkit("job", stack, "--with", "greeter", "--", "true").stdout
     assert len(index.requests) == asked
     envkit("run", stack, "--", "python", "-c", "import greeter", status=1)
     assert stack.with_suffix(".lock").read_bytes() == lock
@@ -66,8 +68,8 @@ def test_a_pin_is_never_moved(stack, requirement):
 @pytest.mark.parametrize(
     ("text", "said"), [("a b", "cannot read the requirement"), ("gone-1-py3-none-any.whl", "no such file")]
 )
-def test_a_bad_requirement_is_refused_before_anything_is_built(text, said):
-    assert said in envkit("run", "no-such-stack", "--with", text, "--", "true", status=2).stderr
+def test_a_bad_requirement_is_refused_before_anything_is_built(stack, text, said):
+    assert said in envkit("run", stack, "--with", text, "--", "true", status=2).stderr
 
 
 @pytest.mark.slow

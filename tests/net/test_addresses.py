@@ -138,7 +138,29 @@ def test_an_apt_repository_has_the_definitions_address_or_its_mirror():
 def test_uv_is_asked_for_the_public_index_once_for_a_cache(cache, monkeypatch):
     answers = ["https://index.example/simple"]
     monkeypatch.setattr("envkit.store.downloads.default_index", answers.pop)
-    monkeypatch.setattr(module, "_configured_index", lambda: "")
+    monkeypatch.setattr(module.index_settings, "default", lambda: "")
     for _ in range(2):
         downloader = Downloader(cache, Addresses(cache.config, {}, NOW), cache.root)
         assert downloader.addresses.bases("pypi") == ["https://index.example/simple"]
+
+
+@pytest.mark.parametrize(
+    ("foreign", "mirrors", "variables", "sent"),
+    [
+        (False, {}, {}, True),
+        (True, {}, {}, False),
+        (True, {"index:site": "https://site.example/simple"}, {}, True),
+        (True, {}, {"UV_INDEX": "site=https://site.example/other"}, True),
+        (True, {}, {"UV_INDEX": "site=https://elsewhere.example/simple"}, False),
+    ],
+)
+def test_a_login_goes_only_to_a_host_that_the_user_named(monkeypatch, foreign, mirrors, variables, sent):
+    for name, value in (variables | {"UV_INDEX_SITE_PASSWORD": "made-up-password"}).items():
+        monkeypatch.setenv(name, value)
+    found = Addresses(Config(mirrors=mirrors), {"site": "https://site.example/simple"}, "", foreign=foreign)
+    assert ("made-up-password" in found.bases("index:site")[0]) == sent
+
+
+def test_a_foreign_lock_cannot_name_a_folder_of_this_machine():
+    with pytest.raises(InputError, match="file:///srv/simple"):
+        Addresses(Config(), {"site": "file:///srv/simple"}, "", foreign=True).bases("index:site")

@@ -30,7 +30,7 @@ def test_a_machine_with_no_bundle_gets_certifis_and_pips(no_store, monkeypatch, 
     assert len(trust.context().get_ca_certs()) > 50
     (tmp_path / "pip.pem").write_text("the site's authority")
     monkeypatch.setenv("PIP_CERT", str(tmp_path / "pip.pem"))
-    with trust.exported():
-        text = Path(os.environ["SSL_CERT_FILE"]).read_text()
+    with trust.child_environment() as env:
+        text = Path(env["SSL_CERT_FILE"]).read_text()
     assert text == certifi.contents() + "\nthe site's authority"
     assert os.environ["SSL_CERT_FILE"] == str(tmp_path / "none.pem")

@@ -1,7 +1,12 @@
 """`envkit lock`, against an index on loopback that stands in for the default one."""
 
+import asyncio
+import os
+import types
+
 import pytest
 
+from envkit import Stack
 from envkit.model.lock import FORMAT, Use
 from envkit.model.lock_file import read_lock
 from envkit.model.platforms import host_cpu
@@ -106,6 +111,17 @@ def test_an_explicit_index_serves_only_its_packages_and_its_password_stays_out(i
         }
     assert not any("lib" in request for request in second.requests)
     assert "secret" not in path.with_suffix(".lock").read_text()
+
+
+def test_the_api_locks_inside_a_running_event_loop_and_leaves_the_environment_alone(tmp_path, monkeypatch):
+    async def lock():
+        return Stack.open(define(tmp_path)).lock()
+
+    monkeypatch.setattr(os, "environ", types.MappingProxyType(os.environ))
+    try:
+        assert asyncio.run(lock()).stack.python.startswith("3.12.")
+    finally:
+        monkeypatch.undo()
 
 
 def test_going_far_back_is_a_warning(index, env, tmp_path):

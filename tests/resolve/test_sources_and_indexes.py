@@ -9,6 +9,7 @@ import pytest
 from envkit.diagnose.refusals.package_faults import label_faults
 from envkit.model.lock import Use
 from envkit.model.platforms import CPUS, host_cpu
+from envkit.resolve.kept_pins import Start
 from envkit.support import process
 from envkit.support.errors import FetchError, InputError
 from tests.helpers.index import running_index, sdist, wheel
@@ -131,6 +132,55 @@ def test_a_partly_dated_index_serves_undated_and_pinned_builds(resolve, explicit
             sources={"core": {"index": "site"}} if explicit else {},
         )
     assert lock.python_versions(CPU) == {"core": expected}
+
+
+@pytest.mark.parametrize("how", [{}, {"upgrade": ["ours"]}, {"fresh": True}])
+def test_a_private_package_never_becomes_the_public_one(index, resolve, how):
+    index.add(wheel("ours", "1.0"), wheel("ours", "99.0"), wheel("lib", "1.0"))
+    with running_index() as site:
+        site.add(wheel("ours", "1.0", files={"ours.py": "private"}))
+        indexes = [{"name": "site", "url": site.url}]
+        old = resolve(dependencies=["ours"], index=indexes)
+        site.files.clear()
+        with pytest.raises(FetchError, match="ours is to come from index:site"):
+            resolve(old, dependencies=["ours", "lib"], index=indexes, **how)
+    assert [it.origin for it in resolve(old, dependencies=["ours"]).packages] == ["pypi"]
+
+
+@pytest.mark.parametrize("explicit", [True, False])
+def test_a_date_that_hides_a_private_package_does_not_reveal_the_public_one(index, resolve, explicit):
+    index.add(wheel("ours", "99.0"))
+    with running_index() as site:
+        site.add(wheel("ours", "1.0"), date="2026-08-01")
+        keys = {"index": [{"name": "site", "url": site.url, "explicit": explicit}]}
+        with pytest.raises(InputError, match="ours"):
+            resolve(dependencies=["ours"], sources={"ours": {"index": "site"}} if explicit else {}, **keys)
+
+
+def test_a_public_pin_moves_to_another_index_only_when_the_user_asks(index, resolve):
+    index.add(wheel("lib", "1.0"), wheel("other", "1.0"))
+    with running_index() as site:
+        keys = {"index": [{"name": "site", "url": site.url}]}
+        without_index, old = resolve(dependencies=["lib"]), resolve(dependencies=["lib"], **keys)
+        site.add(wheel("lib", "2.0"))
+        keys["dependencies"] = ["lib", "other"]
+        assert resolve(old, **keys).packages[0].origin == "pypi"
+        assert resolve(old, ["lib"], **keys).packages[0].origin == "index:site"
+        assert resolve(without_index, **keys).packages[0].origin == "index:site"
+
+
+def test_a_default_index_with_no_dates_hides_only_what_is_known_to_be_too_new(index, resolve):
+    index.add(wheel("app", "1.0", ["lib"]), wheel("lib", "2.0"), date=None)
+    index.add(wheel("lib", "1.0"))
+    index.add(wheel("lib", "3.0"), date="2026-08-01")
+    assert resolve(dependencies=["app"]).python_versions(CPU) == {"app": "1.0", "lib": "2.0"}
+
+
+def test_versions_from_elsewhere_win_over_the_old_pins(index, resolve):
+    index.add(*(wheel("lib", version) for version in ("1", "2", "3")))
+    old = resolve(dependencies=["lib==1"])
+    lock = resolve(old, start=Start(versions={"lib": "2"}), dependencies=["lib"])
+    assert lock.python_versions(CPU) == {"lib": "2"}
 
 
 def test_a_searched_index_gets_its_password(resolve, monkeypatch):

@@ -50,6 +50,7 @@ def toolchain_faults(cuda: str, gpus: Sequence[str], debian: str) -> Iterator[Re
             f"CUDA {cuda} cannot compile for {', '.join(lacking)}.",
             remedy=f"{change}, or remove {', '.join(lacking)} from `gpus`.",
             cause="nvcc-too-old-for-target",
+            cuda=other,
         )
     gcc, limit = suites[debian].gcc, toolkits[cuda].gcc
     if gcc > limit:
@@ -96,7 +97,8 @@ def torch_faults(
         )
     elif cuda and cuda != stack.cuda:
         message = f"{torch} is built for CUDA {cuda}, and the stack has CUDA {stack.cuda}."
-        change = f'Set `cuda = "{cuda}"`' if cuda in table().toolkits else "Require another version of torch"
+        known = cuda if cuda in table().toolkits else ""
+        change = f'Set `cuda = "{cuda}"`' if known else "Require another version of torch"
         is_earlier_minor = Version(stack.cuda).major == Version(cuda).major and Version(cuda) < Version(
             stack.cuda
         )
@@ -104,7 +106,9 @@ def torch_faults(
             log.warning("%s That works while nothing is compiled. %s to match it.", message, change)
         else:
             remedy = f"{change}, or {from_index}."
-            yield Refusal(message, remedy=remedy, cause="nvcc-torch-cuda-mismatch", packages=["torch"])
+            yield Refusal(
+                message, remedy=remedy, cause="nvcc-torch-cuda-mismatch", packages=["torch"], cuda=known
+            )
     targets = torch_targets(contents.texts.get(CONFIG_HEADER, "")) if cuda else []
     lacking = [gpu for gpu in stack.gpus if not any(runs_on(target, capability(gpu)) for target in targets)]
     if targets and lacking:
@@ -168,10 +172,15 @@ def family_faults(
         else:
             alone.append(name)
 
-    def remedy(name: str) -> str:
+    def only_toolkit(name: str) -> str:
+        """The toolkit that suits the package, if nothing in the stack is for another major."""
         major = families[name][1]
         is_only_major = "torch" not in versions and all(it == major for _, it in families.values())
-        if is_only_major and (toolkit := _toolkit_for(major, versions)):
+        return _toolkit_for(major, versions) if is_only_major else ""
+
+    def remedy(name: str) -> str:
+        major = families[name][1]
+        if toolkit := only_toolkit(name):
             return f'Set `cuda = "{toolkit}"`, or require the CUDA {wanted} build of what brings in {name}.'
         usual = table().usual_toolkit.get(str(major))
         other_cuda = f', or set `cuda = "{usual}"`' if usual else ""
@@ -196,4 +205,5 @@ def family_faults(
             remedy=remedy(name),
             cause="wheel-built-for-other-cuda-major",
             packages=[name],
+            cuda=only_toolkit(name) or table().usual_toolkit.get(str(families[name][1]), ""),
         )

@@ -1,9 +1,11 @@
 """Refuses a stack that cannot work, before anything is compiled."""
 
+import contextlib
 import functools
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from envkit.diagnose.causes import catalogue
 from envkit.diagnose.finding import is_allowed, split_allowance
@@ -18,13 +20,22 @@ from envkit.model.definition import Definition
 from envkit.model.lock import Lock, Package, Use
 from envkit.model.platforms import Cpu
 from envkit.model.requirement_chains import chains
-from envkit.store.downloads import Downloader
-from envkit.support import progress
+from envkit.store.downloads import CONNECTIONS, Downloader
+from envkit.support import parallel, progress
+from envkit.support.errors import EnvkitError
 from envkit.support.wording import did_you_mean, some
 
 log = logging.getLogger(__name__)
 
-_ContentsOf = Callable[[Cpu], dict[Package, Contents]]
+_Images = dict[Cpu, Callable[[], dict[Package, Contents]]]
+"""For each image under review, a function that reads its wheels."""
+
+
+class Added(NamedTuple):
+    """Packages that were added to one image of a finished lock."""
+
+    cpu: Cpu
+    names: Collection[str]
 
 
 def review_definition(definition: Definition) -> None:
@@ -38,26 +49,38 @@ def review_definition(definition: Definition) -> None:
         _refuse(toolchain_faults(definition.cuda, definition.gpus, definition.debian), definition.allow)
 
 
-def review(lock: Lock, downloader: Downloader) -> Lock:
-    """Raises for the first fault that the stack does not allow. The result has its overlaps settled."""
-    _warn_of_unknown_packages(lock)
-    contents = functools.cache(lambda cpu: read_contents(_wheels(lock, cpu), downloader))
+def review(lock: Lock, downloader: Downloader, added: Added | None = None) -> Lock:
+    """Raises for the first fault that the stack does not allow. The result has its overlaps settled.
+
+    With `added`, only the faults and the overlaps of those packages count.
+    """
+
+    def counts(*names: str) -> bool:
+        return not added or any(name in added.names for name in names)
+
+    def read(cpu: Cpu) -> dict[Package, Contents]:
+        wheels = _wheels(lock, cpu)
+        contents = read_contents([wheel for wheel in wheels if counts(wheel.name)], downloader)
+
+        def read_if_possible(wheel: Package) -> None:
+            # Whoever has the image may have no access to where its wheels came from.
+            with contextlib.suppress(EnvkitError, FileNotFoundError):
+                contents.update(read_contents([wheel], downloader))
+
+        parallel.each(read_if_possible, [wheel for wheel in wheels if not counts(wheel.name)], CONNECTIONS)
+        return contents
+
+    cpus = [added.cpu] if added else lock.stack.platforms
+    images: _Images = {cpu: functools.cache(functools.partial(read, cpu)) for cpu in cpus}
+    if not added:
+        _warn_of_unknown_packages(lock)
     with progress.step("Checking what the wheels hold"):
-        _refuse(_faults(lock, downloader, contents), lock.stack.allow)
-        settled = _settle_overlaps(lock, downloader, contents)
-    for note in dict.fromkeys(note for cpu in lock.stack.platforms for note in _driver_notes(lock, cpu)):
+        faults = _faults(lock, downloader, images, counts("torch"))
+        _refuse((fault for fault in faults if counts(*fault.packages)), lock.stack.allow)
+        settled = _settle_overlaps(lock, downloader, images, counts)
+    for note in dict.fromkeys(note for cpu in cpus for note in _driver_notes(lock, cpu, counts)):
         log.warning("%s", note)
     return settled
-
-
-def review_additions(lock: Lock, cpu: Cpu, added: Collection[str], downloader: Downloader) -> None:
-    """Raises for a fault of the packages that were added to a finished lock. The others are not read."""
-    finders = [_torch_faults, _version_faults] if "torch" in added else [_version_faults]
-    for find in finders:
-        for fault in _with_chains(find(lock, cpu, downloader), lock, cpu):
-            is_new = any(name in added for name in fault.packages)
-            if is_new and not is_allowed(lock.stack.allow, fault.cause, fault.packages):
-                raise fault
 
 
 def _warn_of_unknown_packages(lock: Lock) -> None:
@@ -69,14 +92,14 @@ def _warn_of_unknown_packages(lock: Lock) -> None:
             log.warning("allow: the stack has no package '%s'.%s", package, did_you_mean(package, names))
 
 
-def _faults(lock: Lock, downloader: Downloader, contents: _ContentsOf) -> Iterator[Refusal]:
+def _faults(lock: Lock, downloader: Downloader, images: _Images, new_torch: bool) -> Iterator[Refusal]:
     """Lazy, and torch comes first: it reads one wheel, and its faults explain most of the others."""
-    for find in (_torch_faults, _version_faults):
-        for cpu in lock.stack.platforms:
+    for find in (_torch_faults, _version_faults) if new_torch else (_version_faults,):
+        for cpu in images:
             yield from _with_chains(find(lock, cpu, downloader), lock, cpu)
     imports = functools.partial(wheel_code.imports_module, downloader)
-    for cpu in lock.stack.platforms:
-        yield from _with_chains(ownership_faults(contents(cpu), imports), lock, cpu)
+    for cpu, contents in images.items():
+        yield from _with_chains(ownership_faults(contents(), imports), lock, cpu)
 
 
 def _with_chains(faults: Iterable[Refusal], lock: Lock, cpu: Cpu) -> Iterator[Refusal]:
@@ -114,30 +137,37 @@ def _version_faults(lock: Lock, cpu: Cpu, downloader: Downloader) -> Iterator[Re
     yield from label_faults(list(wheels.values()), versions.get("torch", ""))
 
 
-def _settle_overlaps(lock: Lock, downloader: Downloader, contents: _ContentsOf) -> Lock:
+def _settle_overlaps(
+    lock: Lock, downloader: Downloader, images: _Images, counts: Callable[..., bool]
+) -> Lock:
     """Records in each wheel the files that it loses. One that `allow` waives keeps the plan's order."""
     imports = functools.partial(wheel_code.imports_module, downloader)
     omitted: dict[str, set[str]] = defaultdict(set)
     notes = []
-    for cpu in lock.stack.platforms:
-        for overlap in overlaps(contents(cpu), imports):
+    for contents in images.values():
+        for overlap in overlaps(contents(), imports):
+            if not counts(overlap.dropped.name):
+                continue
             # A wheel that both CPUs share can lose files only to a package that both of them have.
-            images = [it for it in lock.stack.platforms if Use.image(it) in overlap.dropped.uses]
-            if overlap.reason and all(overlap.kept.name in lock.python_versions(it) for it in images):
+            cpus = [it for it in lock.stack.platforms if Use.image(it) in overlap.dropped.uses]
+            if overlap.reason and all(overlap.kept.name in lock.python_versions(it) for it in cpus):
                 omitted[overlap.dropped.sha256].update(overlap.paths)
                 notes.append(f"{overlap.message} The image has {overlap.kept.name}'s: {overlap.reason}.")
     for note in dict.fromkeys(notes):
         log.info("%s", note)
     packages = tuple(
         package.model_copy(update={"omit": tuple(sorted(omitted.get(package.sha256, ())))})
+        if counts(package.name)
+        else package
         for package in lock.packages
     )
     return lock.model_copy(update={"packages": packages})
 
 
-def _driver_notes(lock: Lock, cpu: Cpu) -> Iterator[str]:
+def _driver_notes(lock: Lock, cpu: Cpu, counts: Callable[..., bool]) -> Iterator[str]:
     versions, stack_cuda = lock.python_versions(cpu), lock.stack.cuda
-    if not (newer := cuda.newer_wheels(stack_cuda, versions.items())):
+    newer = cuda.newer_wheels(stack_cuda, versions.items())
+    if not newer or not counts(*newer):
         return
     toolkit = max(newer.values())
     names = [name for name in newer if newer[name] == toolkit]
