@@ -1,7 +1,6 @@
 """`envkit.Image`."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
@@ -11,6 +10,7 @@ from envkit.api.opening import cache_for
 from envkit.formats.image_files import image_compression, image_kind
 from envkit.images.interface import AnyImage
 from envkit.images.origins import find_origin
+from envkit.images.projects import with_projects
 from envkit.in_image.common.layout import IMAGE_INFO
 from envkit.model.image_info import ImageInfo, Unpacked
 from envkit.model.platforms import Cpu
@@ -40,8 +40,9 @@ class Image(Auditable):
     @classmethod
     def open(
         cls,
-        reference: StrPath,
+        reference: StrPath | None = None,
         *,
+        environment: str | None = None,
         platform: str | None = None,
         offline: bool = False,
         cache: Cache | None = None,
@@ -52,7 +53,7 @@ class Image(Auditable):
         Commands in the image import from the `editable` folders, and edits there make no lock stale.
         """
         folders = tuple(map(Path, editable))
-        source = find_origin(os.fspath(reference)).image(cache_for(cache, offline), platform, folders)
+        source = find_origin(reference, environment).image(cache_for(cache, offline), platform, folders)
         return cls(source, editable=folders)
 
     def __repr__(self) -> str:
@@ -125,11 +126,11 @@ class Image(Auditable):
         """Sends it to a registry, with its SBOM and provenance. A stack sends each platform that is built."""
         from envkit.share.registries import push
 
-        return push(self._source, reference, format, replace, plain_http, attach)
+        return push(with_projects(self._source), reference, format, replace, plain_http, attach)
 
     def size(self) -> "list[PackageSize]":
         """The size of each package's files, largest first."""
-        return self._source.sizes()
+        return with_projects(self._source).sizes()
 
     def verify(self, *, sources: StrPath = ".", offline: bool = False) -> "Verdict":
         """Rebuilds it from the lock inside it, and compares. `sources` is the folder of its definition."""
@@ -148,7 +149,7 @@ class Image(Auditable):
             with Venv(self.path, self.cache)._subject(platform) as found:
                 yield found
             return
-        source = self._source.preferring(platform)
+        source = with_projects(self._source.preferring(platform))
         with source.opened(audit=False) as root:
             yield Subject.of_image(Unpacked(source.info, root)), source.info.allow
 

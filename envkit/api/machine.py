@@ -1,6 +1,5 @@
 """Whether this machine can run a stack."""
 
-import os
 from pathlib import Path
 
 from envkit.diagnose.doctor.report import Report, examine
@@ -11,9 +10,17 @@ from envkit.support.files import StrPath
 
 
 def examine_machine(
-    reference: StrPath | None = None, config: Config | None = None, top: Path = Path("/")
+    reference: StrPath | None = None,
+    config: Config | None = None,
+    top: Path = Path("/"),
+    *,
+    environment: str | None = None,
 ) -> Report:
     """The machine alone, or as a place to run a stack or an image. Nothing is locked or built."""
     config = config or load_config()
-    needs = None if reference is None else find_origin(os.fspath(reference)).needs(Cache(config))
+    needs = (
+        None
+        if reference is None and not environment
+        else find_origin(reference, environment).needs(Cache(config))
+    )
     return examine(needs, config, top)

@@ -1,6 +1,5 @@
 """`envkit.Stack`."""
 
-import os
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -9,10 +8,11 @@ from envkit.api.image import Image
 from envkit.api.opening import cache_for
 from envkit.images.file import FileImage
 from envkit.images.interface import AnyImage
-from envkit.images.origins import LockAlone, Origin, find_origin, lock_origin, relock
+from envkit.images.origins import LockAlone, Origin, find_origin, lock_origin
+from envkit.images.projects import with_projects
 from envkit.model import requirement_chains
 from envkit.model.lock import Kind, Lock
-from envkit.model.locked import current_lock
+from envkit.model.locked import require_all_current
 from envkit.model.platforms import Cpu, host_cpu, parse_cpu
 from envkit.store.cache import Cache
 from envkit.support.errors import InputError
@@ -45,17 +45,27 @@ class Stack:
 
     def __init__(self, origin: Origin, cache: Cache, platform: str | None = None) -> None:
         self._origin, self._platform = origin, platform
-        self.name, self.cache, self.lock_path = origin.path.stem, cache, origin.lock_path
+        self.name, self.cache, self.lock_path = origin.name, cache, origin.lock_path
 
     @classmethod
-    def open(cls, reference: StrPath, *, offline: bool = False, cache: Cache | None = None) -> Self:
-        """`reference` is a shipped name, or the path of a definition, a lock or an image."""
-        return cls(find_origin(os.fspath(reference)), cache_for(cache, offline))
+    def open(
+        cls,
+        reference: StrPath | None = None,
+        *,
+        environment: str | None = None,
+        offline: bool = False,
+        cache: Cache | None = None,
+    ) -> Self:
+        """`reference` is a shipped name, or the path of a definition, a project, a lock or an image.
+
+        The default is the project that the working folder is in.
+        """
+        return cls(find_origin(reference, environment), cache_for(cache, offline))
 
     @classmethod
-    def from_lock(cls, path: StrPath, *, cache: Cache | None = None) -> Self:
+    def from_lock(cls, path: StrPath, *, environment: str | None = None, cache: Cache | None = None) -> Self:
         """For a lock whose name need not end in `.lock`, such as a pipe from `git show`."""
-        return cls(lock_origin(Path(path)), cache_for(cache))
+        return cls(lock_origin(Path(path), environment), cache_for(cache))
 
     @classmethod
     def from_bundle(cls, path: StrPath, *, platform: str | None = None, cache: Cache | None = None) -> Self:
@@ -71,17 +81,22 @@ class Stack:
     def _image(self, platform: str | None = None, editing: Iterable[Path] = ()) -> AnyImage:
         return self._origin.image(self.cache, platform or self._platform, editing)
 
+    def _built(self, platform: str | None = None, editing: Iterable[Path] = ()) -> AnyImage:
+        return with_projects(self._image(platform, editing))
+
     def lock(
         self, *, check: bool = False, upgrade: bool = False, upgrade_packages: Collection[str] = ()
     ) -> Lock:
         """Resolves the definition and writes its lock, keeping old pins. `check` only tests the lock."""
         if not check:
+            from envkit.images.relocking import relock
+
             return relock(self._origin.definition(), self.cache, upgrade_packages, upgrade)
         if upgrade or upgrade_packages:
             raise InputError(
                 "--check changes nothing, so it cannot upgrade.", remedy="Drop one of the options."
             )
-        return current_lock(self._origin.definition())
+        return require_all_current(self._origin.definition())
 
     def add(self, requirements: Iterable[str]) -> "Difference":
         """Adds to the definition's `dependencies`, and locks it. If that fails, no file changes."""
@@ -132,7 +147,7 @@ class Stack:
             raise InputError("--slurm does not go with --engine.", remedy="Drop --engine.")
         if site and not slurm:
             raise InputError("--site goes only with --slurm.", remedy="Add --slurm, or drop --site.")
-        folder, builder = None if out is None else Path(out), self._image(platform).builder()
+        folder, builder = None if out is None else Path(out), self._built(platform).builder()
         with self.cache.in_use():
             if slurm:
                 from envkit.cluster.build import compile_on_slurm
@@ -151,11 +166,11 @@ class Stack:
 
     def fetch(self, *, platform: str | None = None) -> None:
         """Downloads all that a build needs, so that it can later run offline."""
-        self._image(platform).builder().fetch()
+        self._built(platform).builder().fetch()
 
     def compile(self, only: Collection[str] = (), *, platform: str | None = None) -> dict[str, Path]:
         """Each source's wheel, or the wheels and programs named, compiled if the cache lacks them."""
-        builder = self._image(platform).builder()
+        builder = self._built(platform).builder()
         return builder.compile([builder.find(name) for name in only]) if only else builder.wheels()
 
     def build_shell(
@@ -173,7 +188,7 @@ class Stack:
         from envkit.overlays.editable import with_checkouts
 
         folders = [parse_editable(Path(folder)) for folder in editable]
-        builder = with_checkouts(self._image(platform, folders).builder(), folders)
+        builder = with_checkouts(self._built(platform, folders).builder(), folders)
         return debug_compile(builder, name, command, runner)
 
     def image(self, *, platform: str | None = None, editable: Iterable[StrPath] = ()) -> Image:
@@ -185,7 +200,7 @@ class Stack:
         """Writes a Dockerfile, an Apptainer definition and a flake. Returns the files' paths under `out`."""
         from envkit.render.folder import render
 
-        image = self._image(platform)
+        image = self._built(platform)
         return render(image.locked, Path(out), self.cache, [image.info.platform] if platform else None)
 
     def stale_renders(self, out: StrPath, *, platform: str | None = None) -> dict[str, str]:
@@ -194,7 +209,9 @@ class Stack:
 
         # Opened offline, so that a missing lock is not made.
         image = self._origin.image(cache_for(self.cache, offline=True), platform or self._platform)
-        return stale_files(image.locked, Path(out), self.cache, [image.info.platform] if platform else None)
+        return stale_files(
+            with_projects(image).locked, Path(out), self.cache, [image.info.platform] if platform else None
+        )
 
     def bundle(
         self,
@@ -207,7 +224,7 @@ class Stack:
         """Packs all that a build needs into one file. `build_on` is the CPU of the machine that builds."""
         from envkit.share.bundle import write_bundle
 
-        host, image = parse_cpu(build_on) if build_on else None, self._image(platform)
+        host, image = parse_cpu(build_on) if build_on else None, self._built(platform)
         return write_bundle(
             image.locked,
             image.info.platform,
@@ -223,13 +240,13 @@ class Stack:
         """Writes the stack in another tool's format. Returns the files written, the main one first."""
         from envkit.export.formats import export
 
-        return export(self._image(platform), format, Path(out), variants=variants)
+        return export(self._built(platform), format, Path(out), variants=variants)
 
     def venv(self, folder: StrPath, *, force: bool = False) -> "Environment":
         """Makes an ordinary virtual environment, with the locked Python, wheels and compiled extensions."""
         from envkit.export.venv import require_possible, write_env
 
-        image, path = self._image(), Path(folder).resolve()
+        image, path = self._built(), Path(folder).resolve()
         require_possible(image.locked.lock, path, force)
         builder = image.preferring(host_cpu()).builder()
         with self.cache.in_use():

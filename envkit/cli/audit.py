@@ -9,7 +9,7 @@ import typer
 from envkit.api.auditing import Venv
 from envkit.api.image import Image
 from envkit.cli.table import print_table
-from envkit.cli.terminal import JsonFlag, PlatformOption, emit
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, PlatformOption, emit
 from envkit.diagnose.finding import Finding
 
 _SHOWN_WARNINGS = 3
@@ -18,7 +18,8 @@ _SHOWN_WARNINGS = 3
 def command(
     context: typer.Context,
     reference: Annotated[
-        str, typer.Argument(metavar="IMAGE_OR_VENV", help="A stack, a built image or a virtual environment.")
+        str,
+        typer.Argument(metavar="[IMAGE_OR_VENV]", help="A stack, a built image or a virtual environment."),
     ],
     gpus: Annotated[
         list[str] | None,
@@ -32,9 +33,10 @@ def command(
         bool, typer.Option("--list-targets", help="List each file's CPU, alignment and GPU code instead.")
     ] = False,
     as_json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Find libraries that will not load, without running them."""
-    subject = Venv.find(reference) or Image.open(reference)
+    subject = Venv.find(reference) or Image.open(reference, environment=environment)
     if targets:
         listed = subject.targets(platform=platform)
         if as_json:

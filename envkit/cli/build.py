@@ -5,7 +5,7 @@ import typer
 
 from envkit.api.opening import open_cache
 from envkit.api.stack import Stack
-from envkit.cli.terminal import JsonFlag, PlatformOption, report
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, PlatformOption, report
 from envkit.support.errors import InputError
 
 
@@ -13,7 +13,7 @@ def command(
     context: typer.Context,
     reference: Annotated[
         str | None,
-        typer.Argument(metavar="STACK", help="A shipped name, or the path of a definition or a lock."),
+        typer.Argument(metavar="[STACK]", help="A shipped name, or the path of a definition or a lock."),
     ] = None,
     platform: PlatformOption = None,
     formats: Annotated[
@@ -46,6 +46,7 @@ def command(
             help="Of a SIF or squashfs: gzip (the default), or zstd, which old runtimes cannot read."
         ),
     ] = None,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Build images from a stack's lock. A missing lock is made first; a stale one is refused."""
     if engine and (bundle or fetch_only or compile_only):
@@ -58,10 +59,8 @@ def command(
     if bundle:
         stack = Stack.from_bundle(bundle, platform=platform, cache=cache)
         platform, offline = stack.platform(), True
-    if reference:
-        stack = Stack.open(reference, offline=offline, cache=cache)
-    elif not bundle:
-        raise InputError("Name a stack, or give --bundle.", remedy="`envkit list` shows the shipped ones.")
+    if reference or not bundle:
+        stack = Stack.open(reference, environment=environment, offline=offline, cache=cache)
     if fetch_only:
         stack.fetch(platform=platform)
         report({"images": [], "compiled": [], "cached": []}, json)

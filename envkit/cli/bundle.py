@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from envkit.api.stack import Stack
-from envkit.cli.terminal import JsonFlag, PlatformOption, StackArgument, report
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, PlatformOption, StackArgument, report
 from envkit.share.bundle_format import ENVKIT
 from envkit.share.portable import TOP
 from envkit.support.files import human_size
@@ -23,9 +23,10 @@ def command(
     no_envkit: Annotated[bool, typer.Option("--no-envkit", help="Leave out envkit itself.")] = False,
     offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Pack all that a build needs, and envkit itself, into one file for a machine with no network."""
-    stack, out = Stack.open(reference, offline=offline), out.resolve()
+    stack, out = Stack.open(reference, environment=environment, offline=offline), out.resolve()
     made = stack.bundle(out, platform=platform, build_on=build_on, with_envkit=not no_envkit)
     size, name, cpu = out.stat().st_size, shlex.quote(out.name), made.platform
     steps = [f"envkit build --bundle {name}"]

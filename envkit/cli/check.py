@@ -22,7 +22,7 @@ from envkit.cli.job import (
 )
 from envkit.cli.run import BindOption, EditableOption, EnvOption, RunnerOption, WithOption, run_settings
 from envkit.cli.table import print_table
-from envkit.cli.terminal import ImageArgument, JsonFlag, PlatformOption, emit
+from envkit.cli.terminal import EnvironmentOption, ImageArgument, JsonFlag, PlatformOption, emit
 
 SHOWN_LINES = 20
 
@@ -55,12 +55,13 @@ def command(
     time: TimeOption = None,
     directive: DirectiveOption = None,
     with_packages: WithOption = None,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Run an image's import and GPU checks.
 
     Exit status: 0 passed, 1 a check failed, 3 GPU checks could not run and --no-gpu was not given.
     """
-    report = Image.open(image, platform=platform, editable=editable or ()).check(
+    report = Image.open(image, environment=environment, platform=platform, editable=editable or ()).check(
         gpu=not no_gpu,
         only=only or (),
         timeout=timeout,

@@ -11,6 +11,7 @@ from envkit.cli import COMMANDS
 from envkit.cli.allocator import limit_retention
 from envkit.cli.pipes import quiet_when_closed
 from envkit.cli.reporting import emit, reporting
+from envkit.cli.stack_argument import with_stack
 from envkit.support.errors import EnvkitError, InputError
 from envkit.support.linux import require_linux
 from envkit.support.parallel import is_out_of_threads
@@ -61,7 +62,8 @@ def _run(name: str, arguments: list[str], own_arguments: list[str]) -> int:
         with reporting():
             import typer
 
-            typer.main.get_command(load(name)).main(arguments, prog_name=f"envkit {name}")
+            command = typer.main.get_command(load(name))
+            command.main(with_stack(command, arguments), prog_name=f"envkit {name}")
     except SystemExit as done:
         # Typer has shown a usage error by now. Its class is private, so it is known by this method.
         describe = getattr(done.__context__, "format_message", None)

@@ -1,6 +1,7 @@
 """`envkit doctor`."""
 
 import dataclasses
+import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
@@ -8,9 +9,10 @@ from typing import Annotated
 import typer
 
 from envkit.api.machine import examine_machine
-from envkit.cli.terminal import JsonFlag, emit
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, emit
 from envkit.diagnose.doctor.report import Report
 from envkit.diagnose.finding import has_error
+from envkit.model.pyproject import find_project
 from envkit.support.files import human_size
 
 
@@ -22,9 +24,11 @@ def command(
         ),
     ] = None,
     json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Say whether this machine can run a stack. Exits with 1 if a finding is an error."""
-    report = examine_machine(stack)
+    stack = stack or (os.path.relpath(project) if (project := find_project()) else None)
+    report = examine_machine(stack, environment=environment)
     failed = has_error(report.findings)
     if json:
         findings = [dataclasses.asdict(found) | {"remedy": found.remedy} for found in report.findings]

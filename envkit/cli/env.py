@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from envkit.api.stack import Stack
-from envkit.cli.terminal import JsonFlag, StackArgument, report
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, StackArgument, report
 
 
 def command(
@@ -16,9 +16,10 @@ def command(
     force: Annotated[bool, typer.Option("--force", help="Replace the virtual environment in DIR.")] = False,
     offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     as_json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Make an ordinary virtual environment, with the locked Python, wheels and compiled extensions."""
-    made = Stack.open(stack, offline=offline).venv(folder, force=force)
+    made = Stack.open(stack, environment=environment, offline=offline).venv(folder, force=force)
     lines = [f"Made {made.folder}: Python {made.version}. Packages: {len(made.packages)}."]
     if made.needs:
         needs = ", ".join(made.needs)

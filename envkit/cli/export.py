@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from envkit.api.stack import Stack
-from envkit.cli.terminal import JsonFlag, PlatformOption, StackArgument, report
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, PlatformOption, StackArgument, report
 
 
 def command(
@@ -22,9 +22,10 @@ def command(
     ] = False,
     offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     as_json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Write a stack, for one platform, in the form that pip, a scanner, Lmod, Jupyter or an editor reads."""
-    opened = Stack.open(stack, offline=offline)
+    opened = Stack.open(stack, environment=environment, offline=offline)
     files = opened.export(form, out, platform=platform, variants=variants)
     lines = [f"Wrote {file}" for file in files] or ["This stack compiles no wheels."]
     report({"format": form, "platform": opened.platform(platform), "files": files}, as_json, *lines)

@@ -9,7 +9,7 @@ import typer
 
 from envkit.api.image import Image
 from envkit.cli.run import BindOption, EditableOption, EnvOption, WithOption, run_settings
-from envkit.cli.terminal import ImageArgument, JsonFlag, PlatformOption, report
+from envkit.cli.terminal import EnvironmentOption, ImageArgument, JsonFlag, PlatformOption, report
 
 SiteOption = Annotated[
     str | None, typer.Option("--site", metavar="NAME", help="One of `envkit sites`.  [default: default]")
@@ -62,9 +62,10 @@ def command(
     group: Annotated[str | None, typer.Option(metavar="NAME", help="For PBS: -W group_list.")] = None,
     filesystems: Annotated[str | None, typer.Option(metavar="A:B", help="For PBS: -l filesystems.")] = None,
     with_packages: WithOption = None,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Print, write or submit a script that runs a command on a cluster's nodes, inside an image."""
-    done = Image.open(image, platform=platform, editable=editable or ()).job(
+    done = Image.open(image, environment=environment, platform=platform, editable=editable or ()).job(
         words or (),
         name=name,
         nodes=nodes,

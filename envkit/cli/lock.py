@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from envkit.api.stack import Stack
-from envkit.cli.terminal import JsonFlag, StackArgument, report
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, StackArgument, report
 
 
 def command(
@@ -16,9 +16,10 @@ def command(
     ] = None,
     upgrade: Annotated[bool, typer.Option("--upgrade", "-U", help="Let every pin move.")] = False,
     json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Resolve a definition into a hashed lock. Pins of an existing lock are kept."""
-    stack = Stack.open(reference)
+    stack = Stack.open(reference, environment=environment)
     lock = stack.lock(check=check, upgrade=upgrade, upgrade_packages=upgrade_package or ())
     packages = [
         {"name": name, "version": version, "platform": cpu}

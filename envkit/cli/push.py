@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from envkit.api.image import Image
-from envkit.cli.terminal import ImageArgument, JsonFlag, PlatformOption, report
+from envkit.cli.terminal import EnvironmentOption, ImageArgument, JsonFlag, PlatformOption, report
 
 PlainHttpFlag = Annotated[
     bool, typer.Option("--plain-http", help="Use HTTP, which shows your login to the network.")
@@ -26,9 +26,10 @@ def command(
     no_attachments: Annotated[
         bool, typer.Option("--no-attachments", help="Leave out the SBOM and the provenance.")
     ] = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Send an image to a registry. A stack sends every platform that has been built."""
-    opened = Image.open(image, platform=platform)
+    opened = Image.open(image, environment=environment, platform=platform)
     pushed = opened.push(
         reference, format=format, replace=replace, plain_http=plain_http, attach=not no_attachments
     )

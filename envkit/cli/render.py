@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from envkit.api.stack import Stack
-from envkit.cli.terminal import JsonFlag, PlatformOption, StackArgument, report
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, PlatformOption, StackArgument, report
 from envkit.render.contents import RECIPES
 from envkit.support.errors import EnvkitError
 
@@ -16,9 +16,10 @@ def command(
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail if DIR is stale.")] = False,
     offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Write a Dockerfile, an Apptainer definition and a Nix flake, by default for all the stack's CPUs."""
-    stack = Stack.open(reference, offline=offline)
+    stack = Stack.open(reference, environment=environment, offline=offline)
     if not check:
         files = stack.render(out, platform=platform)
         report({"path": out, "files": files}, json, *(out / name for name in RECIPES))

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from envkit.api.image import Image
-from envkit.cli.terminal import ImageArgument, PlatformOption
+from envkit.cli.terminal import EnvironmentOption, ImageArgument, PlatformOption
 from envkit.container.options import RunSettings, parse_variables
 
 CommandArgument = Annotated[list[str], typer.Argument(metavar="-- CMD...", help="The command and its words.")]
@@ -60,8 +60,9 @@ def command(
     editable: EditableOption = None,
     pwd: PwdOption = None,
     with_packages: WithOption = None,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Run a command inside an image, with the host's GPUs, home and working folder."""
     settings = run_settings(runner, bind, env, editable, pwd, with_packages)
-    opened = Image.open(image, platform=platform, editable=editable or ())
+    opened = Image.open(image, environment=environment, platform=platform, editable=editable or ())
     raise typer.Exit(opened.run(words or (), **settings))

@@ -15,7 +15,7 @@ from envkit.cli.run import (
     WithOption,
     run_settings,
 )
-from envkit.cli.terminal import ImageArgument, PlatformOption
+from envkit.cli.terminal import EnvironmentOption, ImageArgument, PlatformOption
 from envkit.container.session import SHELL
 from envkit.support.errors import InputError
 
@@ -36,6 +36,7 @@ def command(
     with_packages: WithOption = None,
     build: BuildOption = None,
     words: OptionalCommand = None,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Start bash inside an image, with the host's GPUs, home and working folder."""
     if build is not None:
@@ -46,10 +47,10 @@ def command(
             )
         from envkit.api.stack import Stack
 
-        stack = Stack.open(image)
+        stack = Stack.open(image, environment=environment)
         raise typer.Exit(
             stack.build_shell(build, words or (), platform=platform, runner=runner, editable=editable or ())
         )
     settings = run_settings(runner, bind, env, editable, pwd, with_packages)
-    opened = Image.open(image, platform=platform, editable=editable or ())
+    opened = Image.open(image, environment=environment, platform=platform, editable=editable or ())
     raise typer.Exit(opened.run(words or SHELL, **settings))

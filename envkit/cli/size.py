@@ -8,7 +8,7 @@ import typer
 
 from envkit.api.image import Image
 from envkit.cli.table import print_table
-from envkit.cli.terminal import ImageArgument, JsonFlag, PlatformOption, emit
+from envkit.cli.terminal import EnvironmentOption, ImageArgument, JsonFlag, PlatformOption, emit
 from envkit.support.files import human_size
 
 if TYPE_CHECKING:
@@ -30,9 +30,10 @@ def command(
     platform: PlatformOption = None,
     top: Annotated[int, typer.Option(metavar="N", min=1, help="How many packages to draw.")] = 20,
     json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Show what takes the room in an image, largest first."""
-    packages = Image.open(image, platform=platform).size()
+    packages = Image.open(image, environment=environment, platform=platform).size()
     if json:
         emit({"packages": [asdict(it) for it in packages], "bytes": sum(it.bytes for it in packages)})
         return

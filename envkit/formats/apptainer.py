@@ -37,10 +37,11 @@ class Launch:
     labels: Mapping[str, str]
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = SHELL
+    workdir: str = ""
 
     @classmethod
     def of(cls, info: ImageInfo) -> "Launch":
-        return cls(info.env, info.labels, command=info.command or SHELL)
+        return cls(info.env, info.labels, command=info.command or SHELL, workdir=info.workdir)
 
 
 def _variables(launch: Launch) -> dict[str, str]:
@@ -51,8 +52,9 @@ def _variables(launch: Launch) -> dict[str, str]:
 
 def _start(launch: Launch) -> str:
     """Shell code that runs the script's arguments, or the image's own command if there are none."""
+    enter = f'[ "$#" -gt 0 ] || cd {shlex.quote(launch.workdir)} || exit\n' if launch.workdir else ""
     return (
-        f'[ "$#" -gt 0 ] || set -- {shlex.join(launch.command)}\n'
+        f'{enter}[ "$#" -gt 0 ] || set -- {shlex.join(launch.command)}\n'
         f'{shlex.join(("exec", *launch.entrypoint))} "$@"'
     )
 

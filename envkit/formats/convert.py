@@ -50,9 +50,8 @@ def sif_from_layers(
     """Each file goes from its layer straight into compressed blocks. Returns the SIF's digest."""
     start = config.config or Process()
     entrypoint = start.entrypoint or ()
-    launch = Launch(
-        config.env, start.labels or {}, entrypoint, start.cmd or (() if entrypoint else ("/bin/sh",))
-    )
+    command = start.cmd or (() if entrypoint else ("/bin/sh",))
+    launch = Launch(config.env, start.labels or {}, entrypoint, command, start.working_dir or "")
 
     def fill(store: Store) -> Folder:
         root = stack(layers, store, origin)

@@ -13,6 +13,10 @@ DIALECT = "https://json-schema.org/draft/2020-12/schema"
 def definition_schema() -> dict[str, Any]:
     """The model's own schema, with what its validators know and its types cannot say."""
     schema = _for_toml(Definition.model_json_schema())
+    # An environment is a definition too, so pydantic puts the whole under $defs.
+    del schema["$ref"]
+    schema |= schema["$defs"].pop("Definition")
+    schema["properties"]["environments"]["additionalProperties"] = {"$ref": "#"}
     keys, gpus = schema["properties"], table().gpus
     keys["python"]["pattern"] = r"^3\.(1[1-9]|[2-9]\d)(\.\d+)?$"
     keys["cuda"]["enum"] = list(table().toolkits)

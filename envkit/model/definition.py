@@ -23,6 +23,7 @@ from envkit.model.fields import (
     DebianName,
     GpuTarget,
     ImagePath,
+    LabelName,
     MarkerText,
     PackageName,
     Platform,
@@ -32,6 +33,7 @@ from envkit.model.fields import (
     SearchFolder,
     Text,
     Url,
+    User,
     VariableName,
 )
 from envkit.model.platforms import Cpu, marker_environment
@@ -130,7 +132,7 @@ class Definition(Described):
     python: str | None = None
     """A version such as "3.12" or "3.12.9"."""
     cuda: str | None = None
-    """The toolkit, such as "13.0"."""
+    """The toolkit, such as "13.0". By default `lock` takes the one that the packages are built for."""
     platforms: tuple[Platform, ...] = ()
     gpus: tuple[GpuTarget, ...] = ()
     """Targets such as "sm_90", "sm_90a" and "sm_80+ptx", or names such as "h100"."""
@@ -178,10 +180,22 @@ class Definition(Described):
     """Folders that go before the image's own value of a variable such as PATH."""
     command: tuple[Text, ...] = ()
     """What the image runs when it is given no command."""
+    user: User = ""
+    """Whom Docker and Kubernetes run the image as, such as "1000" or "1000:100". The default is root."""
+    workdir: ImagePath | None = None
+    """Where `command` starts, and under Docker and Kubernetes any command. It is made if it is missing."""
+    labels: dict[LabelName, Text] = Field(default_factory=dict)
+    """Labels of the image, for registries and `apptainer inspect`."""
     checks: tuple[Text, ...] = ()
     """Python files with checks of the whole stack, relative to the definition."""
     allow: tuple[Annotated[str, AnyCase], ...] = ()
     """Causes that `lock` and `build` report as warnings instead of refusing: `cause` or `cause:package`."""
+    extras: tuple[PackageName, ...] = ()
+    """In a project: the extras of `[project.optional-dependencies]` to install."""
+    groups: tuple[PackageName, ...] = ()
+    """In a project: the groups of `[dependency-groups]` to install. The default is none."""
+    environments: dict[PackageName, "Definition"] = Field(default_factory=dict)
+    """More stacks in the same lock, chosen with `--environment`. Each extends this table."""
 
     def debian_names(self) -> set[str]:
         """The Debian packages that the definition asks for in the image."""
@@ -210,6 +224,15 @@ class Definition(Described):
             if applies:
                 found[name] = source
         return found
+
+    @field_validator("environments")
+    @classmethod
+    def _environments(cls, value: dict[str, "Definition"]) -> dict[str, "Definition"]:
+        if "default" in value:
+            raise ValueError("'default' is the name of the top table. Put these keys there.")
+        if any(table.environments for table in value.values()):
+            raise ValueError("an environment cannot hold environments. List them side by side.")
+        return value
 
     @field_validator("python", "cuda", mode="before")
     @classmethod

@@ -35,6 +35,9 @@ class ImageInfo(Model):
     allow: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     """What it runs when it is given no command. Without one, that is a shell."""
+    user: str = ""
+    workdir: str = ""
+    """Where `command` starts."""
     driver: str = ""
     """The NVIDIA driver of the newest toolkit that it holds. Empty in older images."""
     trimmed: bool = False

@@ -11,6 +11,7 @@ from envkit.model.fields import (
     BuildSystem,
     GpuTarget,
     ImagePath,
+    LabelName,
     PackageName,
     Platform,
     ProgramName,
@@ -19,6 +20,7 @@ from envkit.model.fields import (
     Sha256,
     Text,
     Url,
+    User,
     VariableName,
 )
 from envkit.model.platforms import Cpu
@@ -26,8 +28,14 @@ from envkit.model.recipe import Recipe, Toolchain
 from envkit.model.requirements import Requirements
 from envkit.support.files import sha256_json
 
-FORMAT = 2
-"""Format 2 adds a checksum, what each package requires, and the keys for files, programs and commands."""
+FORMAT = 3
+"""Format 2 adds a checksum, what each package requires, and the keys for files, programs and commands.
+
+Format 3 adds environments, projects and `inputs`.
+"""
+
+PROJECT_PREFIX = "project:"
+"""Starts the path of a project's folder."""
 
 Kind = Literal["deb", "conda", "wheel"]
 Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+~:!-]*$")]
@@ -102,6 +110,15 @@ class Source(Model):
     requires: tuple[Word, ...] = ()
     """The names of the packages in an image that this one brings in."""
 
+    @property
+    def is_project(self) -> bool:
+        return bool(self.archive and self.archive.path.startswith(PROJECT_PREFIX))
+
+    @property
+    def is_left_out(self) -> bool:
+        """A lock file holds no project's content. Until that is filled in, the image lacks the project."""
+        return bool(self.archive and self.is_project and not self.archive.size)
+
 
 class Program(Model):
     """A project that is built and installed under /usr/local. It has an `archive` or `git`."""
@@ -173,6 +190,9 @@ class Settings(Model):
     apt_repositories: dict[Word, Url] = Field(default_factory=dict)
     prepend_env: dict[VariableName, tuple[SearchFolder, ...]] = Field(default_factory=dict)
     command: tuple[Text, ...] = ()
+    user: User = ""
+    workdir: ImagePath | None = None
+    labels: dict[LabelName, Text] = Field(default_factory=dict)
     compilers: bool = False
     trim_gpu_code: bool | tuple[PackageName, ...] = False
 
@@ -246,6 +266,10 @@ class Lock(Model):
     format: int = 1
     definition: Sha256
     """The digest of the definition, with the user's recipes and local sources."""
+    inputs: dict[Text, Text] = Field(default_factory=dict)
+    """What that digest covers, item by item, so that a stale lock can say what has changed."""
+    commit: Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{40,64}(-dirty)?)?$")] = ""
+    """The project's commit, once its content is filled in. It ends in `-dirty` if files differ from that."""
     stack: Settings
     bases: dict[Platform, Base] = Field(default_factory=dict)
     sources: tuple[Source, ...] = ()

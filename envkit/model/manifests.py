@@ -112,6 +112,7 @@ class Process(Document):
     entrypoint: tuple[str, ...] | None = None
     cmd: tuple[str, ...] | None = None
     labels: dict[str, str] | None = None
+    working_dir: str | None = None
 
 
 class ImageConfig(Platform):

@@ -3,10 +3,11 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from envkit.container.options import RunOptions
+from envkit.container.options import RunOptions, editable_variable, parse_editable
 from envkit.images.interface import AnyImage
 from envkit.overlays.binds import with_overlays
 from envkit.store.overlays import Overlay, overlay_entry
@@ -29,6 +30,11 @@ def lay_over(image: AnyImage, options: RunOptions) -> tuple[AnyImage, RunOptions
 
             image = image.built_from(lambda builder: buildable(builder, options.editable))
             overlays += recompiled(image.builder(), options.editable)
+        if not image.path and image.locked.checkouts:
+            from envkit.overlays.projects import editable_projects
+
+            overlays += editable_projects(image.builder())
+            options = _with_checkouts(options, image.locked.checkouts)
         if options.with_packages:
             overlays.append(_additions(image, options.with_packages))
         if not overlays:
@@ -37,6 +43,13 @@ def lay_over(image: AnyImage, options: RunOptions) -> tuple[AnyImage, RunOptions
             return image, with_overlays(options, overlays, image.path)
         with image.opened() as root:
             return image, with_overlays(options, overlays, root)
+
+
+def _with_checkouts(options: RunOptions, checkouts: Sequence[Path]) -> RunOptions:
+    """They are bound as `--editable` folders are. Their overlays say where Python imports from."""
+    env = {"ENVKIT_EDITABLE": "", **editable_variable(options.editable), **options.env}
+    folders = dict.fromkeys([*options.editable, *map(parse_editable, checkouts)])
+    return replace(options, editable=tuple(folders), env=env)
 
 
 def _additions(image: AnyImage, requirements: Sequence[str]) -> Overlay:

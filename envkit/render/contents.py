@@ -84,6 +84,7 @@ def _recipes(locked: Locked, steps: Steps) -> Iterator[tuple[str, str]]:
     templates.tests["one_line"] = quoting.is_one_line
     infos = list({plan.target: plan.info for plan in steps.plans}.values())
     buildable = {cpu: [plan.target for plan in steps.plans if plan.host == cpu] for cpu in CPUS}
+    quoted = {key: infos[0].labels[key] for key in (_DESCRIPTION, *locked.lock.stack.labels)}
     values = {
         "name": plain_name(locked.name),
         "digest": locked.lock.digest,
@@ -92,14 +93,16 @@ def _recipes(locked: Locked, steps: Steps) -> Iterator[tuple[str, str]]:
         "buildable": {cpu: targets for cpu, targets in buildable.items() if targets},
         "compiles": steps.compiles,
         "command": list(locked.lock.stack.command or ["/bin/bash"]),
+        "user": infos[0].user,
+        "workdir": infos[0].workdir,
         "launches": _launches(infos),
-        "plain_labels": {key: value for key, value in infos[0].labels.items() if key != _DESCRIPTION},
+        "plain_labels": {key: value for key, value in infos[0].labels.items() if key not in quoted},
         "layers": LAYERS,
         "layout": layout,
     }
     for name in RECIPES:
         yield name, templates.get_template(f"{name}.j2").render(values)
-    yield "plans/image/labels.json", json.dumps({_DESCRIPTION: locked.lock.stack.description}) + "\n"
+    yield "plans/image/labels.json", json.dumps(quoted) + "\n"
 
 
 def host_rules() -> str:

@@ -69,7 +69,9 @@ def lock_stack(
     try:
         with cache.in_use(), progress.step(f"Locking {stack.name}") as step:
             lock = attempt(stack.definition.cuda) if stack.definition.cuda else _with_any_cuda(attempt, kept)
-            step.summary = f"Locked {_count(lock)}"
+            step.summary = f"Locked {_count(lock)}" + (
+                f" for {stack.environment}" if stack.environment else ""
+            )
     except InputError as error:
         raise InputError(f"{stack.path}: {error.message}", remedy=error.remedy, cause=error.cause) from None
     return lock
@@ -103,15 +105,18 @@ def _old_pins(stack: LoadedStack, start: Start, fresh: bool) -> tuple[Lock | Non
     """The stack's own lock, that of `start` or the nearest inherited one, and whether it is whole."""
     inherited = () if start.lock else stack.inherited_locks()
     for path in filter(Path.exists, (stack.lock_path, *inherited)):
+        environment = stack.environment if path == stack.lock_path else ""
         try:
-            require_whole(lock := read_lock(path), path)
+            require_whole(lock := read_lock(path, environment), path)
         except InputError as error:
+            if error.cause == "stale-lock":
+                continue
             if fresh:
                 return None, True
             if error.cause != "damaged-lock":
                 raise
             log.warning("%s Its sound pins are kept, and the rest are resolved again.", error.message)
-            return salvage_lock(path), False
+            return salvage_lock(path, environment), False
         return lock, True
     return start.lock, True
 
@@ -190,6 +195,9 @@ def resolve_stack(
         apt_repositories={it.name: it.url for it in definition.apt_repositories},
         prepend_env=definition.prepend_env,
         command=definition.command,
+        user=definition.user,
+        workdir=definition.workdir,
+        labels=definition.labels,
         compilers=definition.compilers,
         trim_gpu_code=definition.trim_gpu_code,
     )

@@ -14,7 +14,7 @@ import uv
 
 from envkit.in_image.common import git, index_pages
 from envkit.in_image.root.archives import MAX_BYTES
-from envkit.model.lock import File, Package, Source
+from envkit.model.lock import PROJECT_PREFIX, File, Package, Source
 from envkit.model.locked import Locked
 from envkit.model.manifests import Descriptor
 from envkit.model.stack import local_path
@@ -25,6 +25,7 @@ from envkit.store.foreign_paths import require_url_within_reach, require_within_
 from envkit.support import parallel, process, progress, shipped
 from envkit.support.errors import FetchError, InputError, NotFoundError
 from envkit.support.files import holds_json, human_size, sha256_file, sha256_json
+from envkit.support.project_files import archive_project
 from envkit.support.source_folders import archive_folder
 
 log = logging.getLogger(__name__)
@@ -149,7 +150,10 @@ class Downloader:
 
     def _copy_local(self, portable: str, staged: Path) -> None:
         path = local_path(portable, self._lock_path)
-        if path.is_dir():
+        if portable.startswith(PROJECT_PREFIX):
+            with staged.open("wb") as out:
+                archive_project(path, out)
+        elif path.is_dir():
             with staged.open("wb") as out:
                 archive_folder(path, out, whole=portable.endswith("/"))
         else:

@@ -129,17 +129,20 @@ def _whole(folder: Path, rules: Patterns) -> Iterator[_Found]:
             yield from _whole(path, rules) if any(path.iterdir()) else [found]
 
 
-def _walk(folder: Path, whole: bool) -> Iterator[_Found]:
+def _walk(folder: Path, whole: bool, skip: Iterable[str] = ()) -> Iterator[_Found]:
     """Its paths start with the folder's real path."""
     top = folder.resolve()
-    rules = Patterns(top, GitIgnoreSpec.from_lines(_NEVER_WANTED if whole else _ALWAYS_IGNORED))
+    skipped = ("/" + re.sub(r"([\\*?\[ ])", r"\\\1", name) for name in skip)
+    rules = Patterns(
+        top, GitIgnoreSpec.from_lines([*(_NEVER_WANTED if whole else _ALWAYS_IGNORED), *skipped])
+    )
     return _whole(top, rules) if whole else _source(top, [rules], OuterIgnores(top))
 
 
-def source_files(folder: Path, whole: bool = False) -> Iterator[Path]:
-    """The files, links and (if `whole`) empty folders that are taken."""
+def source_files(folder: Path, whole: bool = False, skip: Iterable[str] = ()) -> Iterator[Path]:
+    """The files, links and (if `whole`) empty folders that are taken. `skip` has names at the top."""
     top = folder.resolve()
-    return (folder / found.path.relative_to(top) for found in _walk(top, whole) if found.taken)
+    return (folder / found.path.relative_to(top) for found in _walk(top, whole, skip) if found.taken)
 
 
 def _write(top: Path, contents: Iterable[_Found], out: IO[bytes]) -> None:
@@ -159,9 +162,9 @@ def _write(top: Path, contents: Iterable[_Found], out: IO[bytes]) -> None:
                     archive.addfile(member, stream)
 
 
-def archive_folder(folder: Path, out: IO[bytes], whole: bool = False) -> None:
+def archive_folder(folder: Path, out: IO[bytes], whole: bool = False, skip: Iterable[str] = ()) -> None:
     """Warns of what the user might expect in it and will not find."""
-    contents = list(_walk(folder, whole))
+    contents = list(_walk(folder, whole, skip))
     for warning in (_SECRET, _IMAGE, _BROKEN_LINK, _HOST_LINK):
         if paths := [os.path.relpath(found.path) for found in contents if found.warning == warning]:
             log.warning("%s", warning.format(some(paths)))

@@ -18,7 +18,10 @@ from envkit.support.errors import InputError
 
 def stack_needs(stack: LoadedStack) -> Needs:
     """By its lock if that is current, and otherwise by its definition."""
-    if stack.lock_path.exists() and (lock := read_lock(stack.lock_path)).definition == stack.digest():
+    if (
+        stack.lock_path.exists()
+        and (lock := read_lock(stack.lock_path, stack.environment)).definition == stack.digest()
+    ):
         return lock_needs(lock)
     return stated_needs(stack)
 

@@ -51,4 +51,5 @@ def enter(root: Path, rules: HostRules, command: Sequence[str]) -> NoReturn:
     words = [*tool("/usr/bin/bwrap"), "--die-with-parent"]
     words += [str(word) for mount in _mounts(root) for word in mount]
     words += [word for variable in info["env"].items() for word in ("--setenv", *variable)]
+    words += ["--chdir", info["workdir"]] if info.get("workdir") and not command else []
     os.execve(words[0], [*words, "--", *(command or info.get("command") or ["/bin/bash"])], env)

@@ -68,11 +68,12 @@ def image_config(info: Mapping[str, Any], layers: Sequence[tuple[str, str]]) -> 
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(layout.EPOCH))
     environment = [f"{name}={value}" for name, value in sorted(info["env"].items())]
     command = list(info.get("command") or ["/bin/bash"])
+    start = {key: info[name] for key, name in (("User", "user"), ("WorkingDir", "workdir")) if info.get(name)}
     config = {
         "architecture": _ARCHITECTURES[info["platform"]],
         "os": "linux",
         "created": created,
-        "config": {"Env": environment, "Cmd": command, "Labels": info["labels"]},
+        "config": {"Env": environment, "Cmd": command, "Labels": info["labels"], **start},
         "rootfs": {"type": "layers", "diff_ids": [digest for _, digest in layers]},
         "history": [{"created": created, "created_by": f"envkit: {name}"} for name, _ in layers],
     }
