@@ -6,13 +6,14 @@ import typer
 
 from envkit.api.stack import Stack
 from envkit.cli.diff import show
-from envkit.cli.terminal import JsonFlag, StackArgument
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, StackArgument
 
 
 def command(
     reference: StackArgument,
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Packages among its dependencies.")],
     as_json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
     """Remove Python packages from a definition, lock it again, and show what changed."""
-    show(Stack.open(reference).remove(names), as_json)
+    show(Stack.open(reference, environment=environment).remove(names), as_json)

@@ -8,10 +8,20 @@ from envkit.cli.reporting import emit as emit
 from envkit.cli.reporting import reporting as reporting
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+# Where one of these two is left out, `stack_argument.with_stack` puts in the project.
 StackArgument = Annotated[
-    str, typer.Argument(metavar="STACK", help="A shipped name, or the path of a definition or a lock.")
+    str,
+    typer.Argument(
+        metavar="[STACK]", help="A shipped name, or the path of a definition or a lock. Default: the project."
+    ),
 ]
-ImageArgument = Annotated[str, typer.Argument(metavar="IMAGE", help="A stack, or the path of a built image.")]
+ImageArgument = Annotated[
+    str,
+    typer.Argument(metavar="[IMAGE]", help="A stack, or the path of a built image. Default: the project."),
+]
+EnvironmentOption = Annotated[
+    str | None, typer.Option("--environment", metavar="NAME", help="One of the definition's environments.")
+]
 PlatformOption = Annotated[str | None, typer.Option("--platform", metavar="CPU", help="x86_64 or aarch64.")]
 
 

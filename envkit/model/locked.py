@@ -9,10 +9,13 @@ from packaging.requirements import Requirement
 from envkit.model.fields import requirement_name
 from envkit.model.lock import Lock
 from envkit.model.lock_faults import gaps
-from envkit.model.lock_file import damaged, read_lock
+from envkit.model.lock_file import damaged, lock_environments, read_lock, read_lock_text
+from envkit.model.lock_inputs import CONTENT, changed_inputs
 from envkit.model.platforms import Cpu, host_cpu, parse_cpu
+from envkit.model.pyproject import find_project
 from envkit.model.stack import SHIPPED_PREFIX, LoadedStack, local_path
 from envkit.support.errors import InputError
+from envkit.support.wording import some
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Locked:
     path: Path
     foreign: bool = False
     """Whether it came out of an image or a bundle, which may be someone else's."""
+    environment: str = ""
+    checkouts: tuple[Path, ...] = ()
+    """If it was opened in a project: the project's folder, then each that is installed editable."""
 
 
 def current_lock(stack: LoadedStack, editing: Collection[Path] = ()) -> Lock:
@@ -29,25 +35,43 @@ def current_lock(stack: LoadedStack, editing: Collection[Path] = ()) -> Lock:
 
     Changes inside the local sources in `editing` do not count.
     """
-    remedy = f"Run `envkit lock {stack.reference}`."
+    remedy = f"Run `{lock_command(stack)}`."
     if not stack.lock_path.exists():
         raise InputError(f"{stack.lock_path} does not exist.", remedy=remedy, cause="stale-lock")
-    lock = read_lock(stack.lock_path)
-    archives = [it.archive for it in lock.sources if it.archive and it.archive.origin == "local"]
+    lock = read_lock(stack.lock_path, stack.environment)
+    archives = [it.archive for it in lock.sources if it.archive and not it.is_project]
+    archives = [archive for archive in archives if archive.origin == "local"]
     assumed = {
         it.path: it.sha256 for it in archives if local_path(it.path, stack.lock_path).resolve() in editing
     }
     if lock.definition != stack.digest(assumed):
-        if any(not archive.path.startswith(SHIPPED_PREFIX) for archive in archives):
+        changes = changed_inputs(lock.inputs, stack.described_inputs(assumed)) if lock.inputs else {}
+        own = [it.path for it in archives if not it.path.startswith(SHIPPED_PREFIX)]
+        if any(CONTENT + path in changes or not changes for path in own):
             remedy += " To run while you edit a `path` source, use --editable DIR."
-        raise InputError(
-            f"{stack.lock_path} is stale: {stack.path.name}, a recipe or a local source has changed.",
-            remedy=remedy,
-            cause="stale-lock",
-        )
+        what = some(list(changes.values()), 5) or f"{stack.path.name}, a recipe or a local source has changed"
+        where = f" for {stack.environment}" if stack.environment else ""
+        raise InputError(f"{stack.lock_path} is stale{where}: {what}.", remedy=remedy, cause="stale-lock")
     require_whole(lock, stack.lock_path)
     _require_dependencies(lock, stack)
     return lock
+
+
+def require_all_current(stack: LoadedStack) -> Lock:
+    """Tests the lock of every environment, and returns the stack's own."""
+    locks = {name: current_lock(stack.for_environment(name)) for name in stack.environments}
+    if gone := [name for name in lock_environments(read_lock_text(stack.lock_path)) if name not in locks]:
+        raise InputError(
+            f"{stack.lock_path} is stale: the environment '{gone[0]}' was removed.",
+            remedy=f"Run `{lock_command(stack)}`.",
+            cause="stale-lock",
+        )
+    return locks[stack.environment]
+
+
+def lock_command(stack: LoadedStack) -> str:
+    is_here = stack.is_project and stack.path == find_project()
+    return "envkit lock" if is_here else f"envkit lock {stack.reference}"
 
 
 def require_whole(lock: Lock, path: Path) -> None:

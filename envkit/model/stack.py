@@ -2,12 +2,10 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qs, unquote, urldefrag, urlsplit
+from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -15,18 +13,23 @@ from packaging.utils import canonicalize_name
 from envkit.model import definition, recipe
 from envkit.model.base import require_format
 from envkit.model.definition import Definition
-from envkit.model.fields import requirement_name
+from envkit.model.layers import REQUIREMENT_LISTS, as_layer, merge
+from envkit.model.layers import SHIPPED_PREFIX as SHIPPED_PREFIX
+from envkit.model.layers import conda_name as conda_name
+from envkit.model.layers import local_path as local_path
+from envkit.model.layers import source_from_url as source_from_url
+from envkit.model.lock_file import choose_environment
+from envkit.model.lock_inputs import describe_inputs
+from envkit.model.project import PROJECT_LOCK, LocalProject, project_layer, require_python
+from envkit.model.pyproject import PYPROJECT, ProjectFile, Pyproject, has_envkit_table
 from envkit.model.recipe import Recipe
 from envkit.support import shipped
 from envkit.support.errors import InputError
-from envkit.support.files import read_text, read_toml, sha256_file, sha256_json
+from envkit.support.files import parse_toml, read_text, read_toml, sha256_file, sha256_json
 from envkit.support.source_folders import folder_digest
 from envkit.support.wording import did_you_mean
 
 MAX_EXTENDS = 16
-SHIPPED_PREFIX = "envkit:"
-_REQUIREMENT_LISTS = ("dependencies", "override-dependencies", "constraint-dependencies")
-_JOINED_LISTS = ("exclude-dependencies", "system-packages", "provided", "checks", "allow")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ class LoadedStack:
     """The definition's file, then each one that it extends."""
     definition: Definition
     """Merged. Its local paths are portable: see `local_path`."""
+    environment: str = ""
+    """Empty for the top table."""
+    environments: tuple[str, ...] = ("",)
+    """All that the file has, starting with the top table."""
+    projects: tuple[LocalProject, ...] = ()
+    """The folders that are installed editable, and whose content no lock holds."""
+    unread: tuple[str, ...] = ()
+    """The settings of `[tool.uv]` that could change a lock, and that envkit does not follow."""
+    text: str | None = None
+    """The definition as it was read."""
 
     @property
     def path(self) -> Path:
@@ -46,6 +59,13 @@ class LoadedStack:
     def reference(self) -> str:
         """What to type for this stack."""
         return self.name if self.path.parent == shipped.DEFINITIONS else os.path.relpath(self.path)
+
+    @property
+    def is_project(self) -> bool:
+        return self.path.name == PYPROJECT
+
+    def for_environment(self, name: str) -> "LoadedStack":
+        return self if name == self.environment else load_stack(str(self.path), name, self.text)
 
     def recipe_files(self) -> dict[str, Path]:
         """The nearest recipe for each package: beside the definition, beside what it extends, or shipped."""
@@ -89,6 +109,13 @@ class LoadedStack:
 
         `assumed` gives the hashes of local sources that are not to be read.
         """
+        return sha256_json(self._covered(assumed))
+
+    def described_inputs(self, assumed: Mapping[str, str] | None = None) -> dict[str, str]:
+        """What `digest` covers, item by item, so that a stale lock can say what has changed."""
+        return describe_inputs(*self._covered(assumed))
+
+    def _covered(self, assumed: Mapping[str, str] | None) -> list[Any]:
         content = {name: _text_digest(local_path(name, self.lock_path)) for name in self._texts()}
         for name in self._archives():
             path = local_path(name, self.lock_path)
@@ -106,13 +133,13 @@ class LoadedStack:
         }
         settings = {key: value for key, value in self.definition.plain().items() if key != "untested"}
         # Locks of the first release left out the marker that a source takes from its own requirement.
-        for requirement in (
-            Requirement(text) for key in _REQUIREMENT_LISTS for text in settings.get(key, ())
-        ):
+        for requirement in (Requirement(text) for key in REQUIREMENT_LISTS for text in settings.get(key, ())):
             source = settings.get("sources", {}).get(requirement.name)
             if isinstance(source, dict) and source.get("marker") == str(requirement.marker):
                 del source["marker"]
-        return sha256_json([settings, content, recipes])
+        if self.projects:
+            settings["projects"] = {it.name: it.stated(self.lock_path) for it in self.projects}
+        return [settings, content, recipes]
 
     def inherited_locks(self) -> list[Path]:
         """The locks of the stacks that this one extends, nearest first."""
@@ -126,18 +153,13 @@ def is_executable(path: Path) -> bool:
 def _lock_path(definition: Path) -> Path:
     if definition.parent == shipped.DEFINITIONS:
         return shipped.LOCKFILES / f"{definition.stem}.lock"
+    if definition.name == PYPROJECT:
+        return definition.with_name(PROJECT_LOCK)
     return definition.with_suffix(".lock")
 
 
 def _text_digest(path: Path) -> str:
     return hashlib.sha256(read_text(path).encode()).hexdigest()
-
-
-def local_path(portable: str, lock_path: Path) -> Path:
-    """A local path is kept relative to the lock, or as `envkit:PATH` if envkit ships it."""
-    if portable.startswith(SHIPPED_PREFIX):
-        return shipped.DEFINITIONS / portable.removeprefix(SHIPPED_PREFIX)
-    return lock_path.parent / portable
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -149,28 +171,87 @@ def read_recipe(path: Path) -> Recipe:
     return found
 
 
-def load_stack(reference: str) -> LoadedStack:
+class _File(NamedTuple):
+    path: Path
+    table: Definition
+    project: ProjectFile | None
+
+
+def load_stack(reference: str, environment: str | None = None, text: str | None = None) -> LoadedStack:
+    """`text` stands in for the content of the definition's own file."""
     path = _locate(reference, Path(), "")
-    lock_path = _lock_path(path)
-    chain: list[Path] = []
-    layers: list[dict[str, Any]] = []
-    while True:
+    text = read_text(path) if text is None else text
+    lock_path, own = _lock_path(path), _parse(path, text)
+    environments = ("", *sorted(own.table.environments))
+    environment = choose_environment(environment, environments, path)
+    chosen = own.table.environments.get(environment, Definition())
+    files = _with_parents(own, chosen.extends or own.table.extends)
+    tables = [chosen, *(file.table for file in files)]
+    extras = next((it.extras for it in tables if "extras" in it.model_fields_set), ())
+    groups = next((it.groups for it in tables if "groups" in it.model_fields_set), ())
+    if (extras or groups) and not any(file.project for file in files):
+        raise InputError(
+            f"{path}: {'extras' if extras else 'groups'}: only a project has these.",
+            remedy="Move the definition into the [tool.envkit] table of the project's pyproject.toml.",
+        )
+    merged: dict[str, Any] = {}
+    projects: dict[str, LocalProject] = {}
+    unread: list[str] = []
+    for file in reversed(files):
+        layer = as_layer(file.table, file.path, lock_path)
+        if file.project:
+            stated = project_layer(file.project, file.table, extras, groups)
+            below = as_layer(stated.table, file.path, lock_path)
+            # The table's requirements hold beside the project's. Only an environment replaces one.
+            both = [*below["dependencies"], *layer.get("dependencies", ())]
+            layer = merge(below, layer) | {"dependencies": both}
+            projects |= {it.name: it for it in stated.projects}
+            unread += stated.unread
+        merged = merge(merged, layer)
+    if environment:
+        merged = merge(merged, as_layer(chosen, path, lock_path))
+    definition = Definition.parse(merged, path)
+    _require_complete(definition, f"{path}: environments.{environment}" if environment else path)
+    for project in filter(None, (file.project for file in files)):
+        require_python(project, str(definition.python))
+    name = (own.project.name or path.parent.name) if own.project else path.stem
+    return LoadedStack(
+        f"{name}-{environment}" if environment else name,
+        lock_path,
+        tuple(file.path for file in files),
+        definition,
+        environment,
+        environments,
+        tuple(it for name, it in sorted(projects.items()) if name not in definition.sources),
+        tuple(unread),
+        text,
+    )
+
+
+def _parse(path: Path, text: str) -> _File:
+    data, project, origin = parse_toml(text, path), None, str(path)
+    if path.name == PYPROJECT:
+        project, origin = ProjectFile(path, Pyproject.parse(data, path)), f"{path}: tool.envkit"
+        if project.content.tool.envkit is None:
+            raise InputError(f"{path} has no [tool.envkit] table.", remedy="`envkit init` there adds one.")
+        data = project.content.tool.envkit
+    require_format(data, definition.FORMAT, origin)
+    return _File(path, Definition.parse(data, origin), project)
+
+
+def _with_parents(own: _File, parent: str | None) -> list[_File]:
+    files = [own]
+    while parent is not None:
+        chain = [file.path for file in files]
+        path = _locate(parent, chain[-1].parent, f"{chain[-1]}: extends: ")
         if path in chain:
             cycle = " -> ".join(step.name for step in (*chain, path))
             raise InputError(f"{chain[-1]}: extends: a cycle: {cycle}.", remedy="Remove one `extends`.")
         if len(chain) == MAX_EXTENDS:
             raise InputError(f"{chain[0]}: extends: more than the limit of {MAX_EXTENDS} levels.")
-        chain.append(path)
-        layers.append(_read_layer(path, lock_path))
-        if (parent := layers[-1].pop("extends", None)) is None:
-            break
-        path = _locate(parent, path.parent, f"{path}: extends: ")
-    merged: dict[str, Any] = {}
-    for layer in reversed(layers):
-        merged = _merge(merged, layer)
-    definition = Definition.parse(merged, chain[0])
-    _require_complete(definition, chain[0])
-    return LoadedStack(chain[0].stem, lock_path, tuple(chain), definition)
+        files.append(_parse(path, read_text(path)))
+        parent = files[-1].table.extends
+    return files
 
 
 def _locate(reference: str, folder: Path, context: str) -> Path:
@@ -182,6 +263,8 @@ def _locate(reference: str, folder: Path, context: str) -> Path:
     for path in (folder / reference, folder / f"{reference}.toml"):
         if path.is_file():
             return path.resolve()
+    if has_envkit_table(path := folder / reference / PYPROJECT):
+        return path.resolve()
     names = shipped.stack_names()
     raise InputError(
         f"{context}'{reference}' is no shipped stack and no file.{did_you_mean(reference, names)}",
@@ -189,108 +272,8 @@ def _locate(reference: str, folder: Path, context: str) -> Path:
     )
 
 
-def _read_layer(path: Path, lock_path: Path) -> dict[str, Any]:
-    """The keys that one file sets, with direct URLs moved to `sources` and local paths made portable."""
-    data = read_toml(path)
-    require_format(data, definition.FORMAT, path)
-    layer = Definition.parse(data, path).model_dump(mode="json", exclude_unset=True)
-    sources = layer.setdefault("sources", {})
-    from_urls: dict[str, list[dict[str, str]]] = {}
-    for key in _REQUIREMENT_LISTS:
-        for position, text in enumerate(layer.get(key, ())):
-            if url := (requirement := Requirement(text)).url:
-                marker = {"marker": str(requirement.marker)} if requirement.marker else {}
-                listed = from_urls.setdefault(requirement.name, [])
-                if (source := source_from_url(url) | marker) not in listed:
-                    listed.append(source)
-                requirement.url = None
-                layer[key][position] = str(requirement)
-    for name, listed in from_urls.items():
-        # An override's URL comes last, and replaces a dependency's.
-        sources[name] = listed if len(listed) > 1 and "marker" in listed[-1] else listed[-1]
-
-    def portable(written: str, key: str) -> str:
-        target = (path.parent / os.path.expanduser(written)).resolve()
-        if not target.exists():
-            raise InputError(f"{path}: {key}: {target} does not exist.", remedy="Correct the path.")
-        if not (target.is_file() or target.is_dir()):
-            raise InputError(f"{path}: {key}: {target} is neither a file nor a folder.")
-        if target.is_relative_to(shipped.DEFINITIONS):
-            return SHIPPED_PREFIX + str(target.relative_to(shipped.DEFINITIONS))
-        return os.path.relpath(target, lock_path.parent)
-
-    for table in ("sources", "programs"):
-        for name, given in layer.get(table, {}).items():
-            for origin in given if isinstance(given, list) else [given]:
-                if "path" in origin:
-                    origin["path"] = portable(origin["path"], f"{table}.{name}.path")
-    for target, written in layer.get("files", {}).items():
-        # The slash marks a folder that is taken whole, whatever its `.gitignore` says.
-        name = portable(written, f'files."{target}"')
-        layer["files"][target] = f"{name}/" if local_path(name, lock_path).is_dir() else name
-    for repository in layer.get("apt-repositories", ()):
-        repository["key"] = portable(repository["key"], "apt-repositories.key")
-    for name, patches in layer.get("patches", {}).items():
-        patches[:] = [portable(patch, f"patches.{name}") for patch in patches]
-    layer["checks"] = [portable(check, "checks") for check in layer.get("checks", ())]
-    return layer
-
-
-def source_from_url(url: str) -> dict[str, str]:
-    """The `sources` entry for the URL of a `name @ URL` requirement."""
-    address, fragment = urldefrag(url)
-    source = {key: values[0] for key, values in parse_qs(fragment).items() if key == "subdirectory"}
-    if address.startswith("file:"):
-        return source | {"path": unquote(urlsplit(address).path)}
-    if not address.startswith("git+"):
-        return source | {"url": address}
-    address = address.removeprefix("git+")
-    if "@" not in urlsplit(address).path:
-        return source | {"git": address}
-    repository, _, revision = address.rpartition("@")
-    return source | {"git": repository, "rev": revision}
-
-
-def conda_name(spec: str) -> str:
-    return re.split(r"[^\w.+-]", spec)[0].lower()
-
-
-def _merge(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
-    """Tables and package lists add up, the child winning for each name. Other values are replaced."""
-    merged = {key: value for key, value in parent.items() if key not in ("untested", "description")}
-    # An index serves any version. Any other source is one version, which a child's pin replaces.
-    requirements = map(Requirement, (*child.get("dependencies", ()), *child.get("override-dependencies", ())))
-    pinned = {it.name for it in requirements if any(s.operator in ("==", "===") for s in it.specifier)}
-    merged["sources"] = {
-        name: given
-        for name, given in parent.get("sources", {}).items()
-        if name not in pinned or all("index" in it for it in (given if isinstance(given, list) else [given]))
-    }
-    for key, value in child.items():
-        inherited = merged.get(key, type(value)())
-        if key in _REQUIREMENT_LISTS:
-            restated = set(map(requirement_name, value))
-            value = sorted({*(text for text in inherited if requirement_name(text) not in restated), *value})
-        elif key == "conda-packages":
-            restated = set(map(conda_name, value))
-            value = sorted({*(spec for spec in inherited if conda_name(spec) not in restated), *value})
-        elif key == "prepend-env":
-            names = sorted({*inherited, *value})
-            value = {
-                name: [*dict.fromkeys([*value.get(name, ()), *inherited.get(name, ())])] for name in names
-            }
-        elif key in (*_JOINED_LISTS, "platforms", "gpus"):
-            value = sorted({*value, *(inherited if key in _JOINED_LISTS else ())})
-        elif key in ("index", "apt-repositories"):
-            value = [*value, *(old for old in inherited if all(old["name"] != new["name"] for new in value))]
-        elif isinstance(value, dict):
-            value = dict(sorted((inherited | value).items()))
-        merged[key] = value
-    return merged
-
-
-def _require_complete(definition: Definition, path: Path) -> None:
-    examples = {"python": '"3.12"', "cuda": '"13.0"', "platforms": '["x86_64"]', "gpus": '["sm_90"]'}
+def _require_complete(definition: Definition, path: object) -> None:
+    examples = {"python": '"3.12"', "platforms": '["x86_64"]', "gpus": '["sm_90"]'}
     for key, example in examples.items():
         if not getattr(definition, key):
             raise InputError(f"{path}: {key}: this key is required.", remedy=f"Add `{key} = {example}`.")

@@ -1,7 +1,6 @@
 """Which source of a lock an `--editable` folder holds, and whether its compiled code has changed."""
 
 import contextlib
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -9,14 +8,12 @@ from packaging.utils import canonicalize_name
 
 from envkit.model.lock import Source
 from envkit.model.stack import local_path
+from envkit.overlays.build_inputs import build_inputs
 from envkit.support.errors import InputError
-from envkit.support.files import read_toml, sha256_file
-from envkit.support.source_folders import source_files
+from envkit.support.files import read_toml
+from envkit.support.project_files import CODE, project_files
 
-_CODE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inl|inc|ipp|tpp|pyx|pxd|pxi|ptx|S)")
-_BUILD_FILES = re.compile(
-    r"setup\.(py|cfg)|pyproject\.toml|CMakeLists\.txt|Makefile|meson\.build|.*\.(cmake|in|jinja2?|j2)"
-)
+_REWRITTEN_IN_ARCHIVES = {"PKG-INFO", "setup.cfg"}
 
 
 def is_locked_folder(source: Source, checkout: Path, lock_path: Path) -> bool:
@@ -44,19 +41,14 @@ def _project_name(checkout: Path) -> str:
 
 
 def compile_inputs(folder: Path) -> dict[str, str]:
-    """The sha256 of each C, C++ or CUDA file and of each build file, by its path in the folder."""
-    return {
-        str(path.relative_to(folder)): sha256_file(path)
-        for path in source_files(folder)
-        if (_CODE.fullmatch(path.name) or _BUILD_FILES.fullmatch(path.name)) and path.is_file()
-    }
+    return build_inputs(folder, project_files(folder))
 
 
 def has_code(inputs: Mapping[str, str]) -> bool:
-    return any(map(_CODE.fullmatch, inputs))
+    return any(map(CODE.fullmatch, inputs))
 
 
 def changed_files(locked: Mapping[str, str], now: Mapping[str, str], *, same_folder: bool) -> list[str]:
-    """A clone and an archive of one version hold other files, so only the code that both have counts."""
-    paths = {*locked, *now} if same_folder else filter(_CODE.fullmatch, locked.keys() & now.keys())
+    """A clone and an archive of one version hold other files, so only those that both have count."""
+    paths = {*locked, *now} if same_folder else (locked.keys() & now.keys()) - _REWRITTEN_IN_ARCHIVES
     return sorted(path for path in paths if locked.get(path) != now.get(path))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envkit.builder.builder import Builder
+from envkit.formats.tree import Tree
 from envkit.in_image.root.archives import unpack_source
 from envkit.model.lock import File, Source
 from envkit.model.locked import Locked
@@ -32,7 +33,7 @@ def buildable(builder: Builder, folders: Sequence[Path]) -> Locked:
     locked, cpu, cache, downloader = builder.locked, builder.cpu, builder.cache, builder.downloader
     for source in locked.lock.sources_for(cpu):
         edited = any(checkouts.is_locked_folder(source, folder, locked.path) for folder in folders)
-        if edited and source.archive and not downloader.has(source.archive):
+        if edited and source.archive and not source.is_project and not downloader.has(source.archive):
             jobs = [job for job in builder.plan.compiles if job.source == source]
             take_shared(jobs, cache, SharedWheels(cache, jobs))
             if not is_cached(jobs[0], cache):
@@ -76,7 +77,7 @@ def recompiled(builder: Builder, folders: Sequence[Path]) -> Iterator[Overlay]:
     """For each checkout of a source with compiled code, the compiled files that replace the image's."""
     for folder in folders:
         source = checkouts.source_in(folder, builder.lock.sources_for(builder.cpu), builder.locked.path)
-        if source and source.toolchain != "none":
+        if source and source.toolchain != "none" and not source.is_left_out:
             try:
                 yield _overlay(builder, source, folder)
             except _NothingToCompare as problem:
@@ -94,7 +95,8 @@ def _overlay(builder: Builder, source: Source, folder: Path) -> Overlay:
         if checkouts.has_code(now) and (changed := _changes(builder, source, folder, now)):
             more = f" and {len(changed) - 3} more" if len(changed) > 3 else ""
             log.info("%s differs from the image in %s%s", source.name, ", ".join(changed[:3]), more)
-            _compile(builder, source, folder, root)
+            tree = compiled_tree(with_checkouts(builder, [folder]), source.name)
+            link_files(tree, root, _COMPILED_FILE.fullmatch)
         return {}
 
     inputs = ["editable", builder.lock.digest, builder.cpu, source.name, now]
@@ -117,13 +119,11 @@ def _changes(builder: Builder, source: Source, folder: Path, now: Mapping[str, s
         )
 
 
-def _compile(builder: Builder, source: Source, folder: Path, root: Path) -> None:
-    """An ordinary compile of the folder, in which the package's ccache supplies each unchanged object."""
-    builder.compile([builder.find(name) for name in source.needs])
+def compiled_tree(edited: Builder, name: str) -> Tree:
+    """An ordinary compile of a checkout, in which the package's ccache supplies each unchanged object."""
+    edited.compile([edited.find(needed) for needed in edited.find(name).source.needs])
     # Work in progress is not for the team's wheel caches.
-    private = Builder(builder.locked, builder.cpu, builder.cache.configured(wheel_caches=()))
-    edited = with_checkouts(private, [folder])
-    wheel = edited.compile([edited.find(source.name)])[source.name]
-    part = next(part for part in edited.plan.image if part.name == source.name and not part.package)
-    tree = edited.tools.trees.get(replace(part, bytecode=False), wheel)
-    link_files(tree, root, _COMPILED_FILE.fullmatch)
+    private = Builder(edited.locked, edited.cpu, edited.cache.configured(wheel_caches=()))
+    wheel = private.compile([private.find(name)])[name]
+    part = next(part for part in private.plan.image if part.name == name and not part.package)
+    return private.tools.trees.get(replace(part, bytecode=False), wheel)

@@ -48,4 +48,5 @@ def make_plan(lock: Lock, target: Cpu, host: Cpu) -> Plan:
     info = image_info(lock, target)
     tools = (*tool_parts(lock, host), *emulator_parts(lock, host, target))
     compiles, programs = plan_compiles(lock, target, host), plan_programs(lock, target, host)
+    compiles = tuple(job for job in compiles if not job.source.is_left_out)
     return Plan(target, host, info, plan_image(lock, info), compiles, tools, programs)

@@ -80,6 +80,14 @@ def _checks(lock: Lock, recipes: dict[str, Recipe]) -> dict[str, str]:
     return checks
 
 
+def _project_labels(lock: Lock, target: Cpu) -> dict[str, str]:
+    labels = {"envkit.project.commit": lock.commit} if lock.commit else {}
+    for source in lock.sources_for(target):
+        if source.archive and source.is_project and not source.is_left_out:
+            labels[f"envkit.project.content.{source.name}"] = f"sha256:{source.archive.sha256}"
+    return labels
+
+
 def image_info(lock: Lock, target: Cpu) -> ImageInfo:
     stack, recipes, digest = lock.stack, _recipes(lock, target), lock.digest
     caches = {"CUDA_CACHE_PATH", *(name for recipe in recipes.values() for name in recipe.runtime.jit_caches)}
@@ -99,7 +107,9 @@ def image_info(lock: Lock, target: Cpu) -> ImageInfo:
             "envkit.cuda": stack.cuda,
             "envkit.gpus": ",".join(stack.gpus),
             "envkit.python": stack.python,
+            **stack.labels,
             "envkit.release": __version__,
+            **_project_labels(lock, target),
         },
         jit_caches=tuple(sorted(caches)),
         imports=tuple(dict.fromkeys(module for recipe in recipes.values() for module in recipe.imports)),
@@ -107,6 +117,8 @@ def image_info(lock: Lock, target: Cpu) -> ImageInfo:
         checks={name: f"{layout.ENVKIT}/files/{key}" for name, key in _checks(lock, recipes).items()},
         allow=stack.allow,
         command=stack.command,
+        user=stack.user,
+        workdir=stack.workdir or "",
         driver=stack.driver,
         trimmed=bool(stack.trim_gpu_code),
     )
@@ -147,11 +159,35 @@ def _toolkit(lock: Lock, target: Cpu, finish: Finish) -> list[parts.Part]:
     return []
 
 
+def _wheels(lock: Lock, target: Cpu) -> list[parts.Part]:
+    """Projects come last and have a layer of their own, so that an edit moves few bytes."""
+    sources = [source for source in lock.sources_for(target) if not source.is_left_out]
+    others = {source.name: source.version for source in sources if not source.is_project}
+    projects = {source.name: source.version for source in sources if source.is_project}
+    found = parts.wheel_parts(lock, lock.select(Use.image(target), "wheel"), others)
+    return found + [replace(part, layer="project") for part in parts.wheel_parts(lock, (), projects)]
+
+
+def _accounts(user: str) -> dict[str, str]:
+    """Docker refuses a name that /etc/passwd lacks, and gives an unlisted number no home to write in."""
+    name, _, group = user.partition(":")
+    uid = name if name.isdigit() else "1000"
+    gid = group if group.isdigit() else uid
+    name, group = (it if it and not it.isdigit() else "user" for it in (name, group))
+    lines = {"/etc/passwd": (name, uid, f":{gid}::/tmp:/bin/bash"), "/etc/group": (group, gid, ":")}
+    return {
+        path: f"{parts.DEFAULT_ETC[path]}{word}:x:{number}{rest}\n"
+        for path, (word, number, rest) in lines.items()
+        if not re.search(rf"(?m)^({re.escape(word)}:|[^:]*:x:{number}:)", parts.DEFAULT_ETC[path])
+    }
+
+
 def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
     target, use = info.platform, Use.image(info.platform)
-    recipes, wheels = _recipes(lock, target), lock.select(use, "wheel")
-    base = lock.bases.get(target)
+    recipes, base = _recipes(lock, target), lock.bases.get(target)
     finish = parts.common_finish(lock, base)
+    if info.user and not base:
+        finish["files"] |= _accounts(info.user)
     chosen = [parts.base_part(base)] if base else parts.debian_parts(lock, use)
     if not (base and base.python):
         chosen += _python(lock, target)
@@ -161,7 +197,7 @@ def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
         finish["files"]["/etc/ld.so.conf.d/zz-conda.conf"] = f"{parts.CONDA_PREFIX}/lib\n"
     if not (base and base.nvcc):
         chosen += _toolkit(lock, target, finish)
-    for part in parts.wheel_parts(lock, wheels, {s.name: s.version for s in lock.sources_for(target)}):
+    for part in _wheels(lock, target):
         chosen.append(_without_omitted(part, recipes.get(part.name, Recipe()), target))
     chosen += [parts.program_part(program) for program in lock.programs]
     # Sorted, so that a file is laid over the folder that it is in.
@@ -172,8 +208,10 @@ def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
 
     site, files = finish["site_packages"], finish["files"]
     finish["folders"] += [layout.DRIVER_LIBRARIES, layout.DRIVER_PROGRAMS, layout.CUDA_HOME]
+    finish["folders"] += filter(None, [info.workdir])
     finish["links"][f"{layout.VENV}/lib64"] = "lib"
-    files[layout.IMAGE_INFO] = info.model_dump_json(indent=2) + "\n"
+    unset = {key for key in ("user", "workdir") if not getattr(info, key)}
+    files[layout.IMAGE_INFO] = info.model_dump_json(indent=2, exclude=unset) + "\n"
     files[layout.IMAGE_LOCK] = dump_lock(lock)
     files[f"{layout.ENVKIT}/inside/check_runner.py"] = check_runner()
     files[f"{site}/_envkit_site.py"] = (shipped.INSIDE / "running/site_hook.py").read_text()

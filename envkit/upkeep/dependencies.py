@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from envkit.images.origins import relock
+from envkit.images.relocking import relock
 from envkit.importers.foreign import parse_requirement
 from envkit.model.definition import Definition
 from envkit.model.fields import requirement_name
