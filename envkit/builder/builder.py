@@ -11,7 +11,6 @@ from packaging.utils import canonicalize_name
 
 from envkit.builder.additions import check_additions
 from envkit.builder.audit import audit_once
-from envkit.builder.compile_failure import missing_requirements
 from envkit.builder.compiler import Compiler
 from envkit.builder.compiling import obtain_wheels
 from envkit.builder.trimming import trim
@@ -221,7 +220,6 @@ class Builder:
                 prepare(trees, kind, self.cache, unfinished, compression)
 
         parallel.each(lambda work: work(), (compile_sources, unpack_and_compress), 2)
-        self._warn_of_missing(results)
         with progress.step("Assembling") as step:
             trees = self.tools.trees.get_all(self.plan.image, results)
             check_additions(self.plan.root, trees)
@@ -279,18 +277,6 @@ class Builder:
         # A layout's blobs are hard links to the cache, where they can be.
         copied = (at for kind, at in outputs.items() if kind != "oci" or not space.same_disk(at, cache_dir))
         space.require_space([*needs, *((at.parent, size * space.PACKED) for at in copied)], cache_dir)
-
-    def _warn_of_missing(self, results: Mapping[str, Path]) -> None:
-        installed = self.lock.python_versions(self.cpu)
-        for job in self.plan.compiles:
-            if missing := missing_requirements(
-                results[job.name], installed, self.cpu, self.lock.stack.python
-            ):
-                log.warning(
-                    "%s requires %s, which the lock lacks. Add that to `dependencies`.",
-                    job.name,
-                    ", ".join(missing),
-                )
 
 
 def repairing(attempt: Callable[[], T]) -> T:

@@ -105,7 +105,7 @@ class Config(Model):
     """Whether what is compiled from a local folder also goes to `wheel_caches`."""
     mirrors: dict[str, str] = Field(default_factory=dict)
     """The address that serves an origin. A key is `pypi`, `conda-forge`, `debian`, `debian-security`,
-    `debian-snapshot`, `index:NAME`, `apt:NAME` or a URL prefix."""
+    `debian-snapshot`, `crates`, `index:NAME`, `apt:NAME` or a URL prefix."""
     wheel_caches: tuple[str, ...] = ()
     """Folders and registry repositories that are trusted for compiled wheels."""
     sites: dict[str, Site] = Field(default_factory=dict)

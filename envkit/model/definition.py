@@ -144,6 +144,8 @@ class Definition(Described):
     override_dependencies: tuple[RequirementText, ...] = ()
     constraint_dependencies: tuple[RequirementText, ...] = ()
     exclude_dependencies: tuple[PackageName, ...] = ()
+    no_binary_package: tuple[PackageName, ...] = ()
+    """Packages to build from source even if a wheel exists."""
     index: tuple[Index, ...] = ()
     """Package indexes besides the default one."""
     sources: dict[PackageName, Annotated[Source | tuple[Source, ...], WrapValidator(_one_or_several)]] = (

@@ -16,7 +16,14 @@ from envkit.support.errors import InputError
 
 SHIPPED_PREFIX = "envkit:"
 REQUIREMENT_LISTS = ("dependencies", "override-dependencies", "constraint-dependencies")
-_JOINED_LISTS = ("exclude-dependencies", "system-packages", "provided", "checks", "allow")
+_JOINED_LISTS = (
+    "no-binary-package",
+    "exclude-dependencies",
+    "system-packages",
+    "provided",
+    "checks",
+    "allow",
+)
 
 
 def local_path(portable: str, lock_path: Path) -> Path:

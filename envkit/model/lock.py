@@ -37,16 +37,16 @@ Format 3 adds environments, projects and `inputs`.
 PROJECT_PREFIX = "project:"
 """Starts the path of a project's folder."""
 
-Kind = Literal["deb", "conda", "wheel"]
+Kind = Literal["deb", "conda", "wheel", "download"]
 Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+~:!-]*$")]
 Commit = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40}$")]
 
 
 class File(Model):
     origin: Text
-    """debian, debian-security, apt:NAME, conda-forge, pypi, index:NAME, url, registry or local."""
+    """debian(-security), apt:NAME, conda-forge, pypi, index:NAME, crates, url, git, registry or local."""
     path: Text
-    """Under the archive or channel; a file name on an index; a URL; or a path relative to the lock."""
+    """Under the archive or channel; a file name on an index; URL or URL@COMMIT; or relative to the lock."""
     size: int = Field(ge=0)
     sha256: Sha256
     snapshot: Annotated[str, StringConstraints(pattern=r"^(\d{8}T\d{6}Z)?$")] = ""
@@ -75,6 +75,8 @@ class Package(File):
 
     @property
     def kind(self) -> Kind:
+        if any(use.startswith(Use.downloads("")) for use in self.uses):
+            return "download"
         if self.filename.endswith(".deb"):
             return "deb"
         return "wheel" if self.filename.endswith(".whl") else "conda"
@@ -103,6 +105,10 @@ class Source(Model):
     requires_dist: tuple[Text, ...] = ()
     build_requires: tuple[Text, ...] = ()
     """As the source declares them. They are locked in the set `Use.build`."""
+    has_kernels: bool = False
+    """Whether it has CUDA files, so that its wheel must have GPU code."""
+    cuda_switches: tuple[Text, ...] = ()
+    """What may turn those on: `-DNAME=VALUE` for CMake, or else a variable, `NAME=VALUE`."""
     needs: tuple[PackageName, ...] = ()
     """Other sources of this lock whose wheels the build needs."""
     patches: tuple[str, ...] = ()
@@ -245,6 +251,15 @@ class Use:
     def build_tools(host: Cpu, source: str) -> str:
         """Programs that one source's build starts, such as ninja and git."""
         return f"build-tools/{host}/{source}"
+
+    @staticmethod
+    def downloads(source: str) -> str:
+        """What one source's build would fetch: CMake's dependencies, and crates."""
+        return f"downloads/{source}"
+
+    @staticmethod
+    def rust(host: Cpu, target: Cpu) -> str:
+        return f"rust/{host}/{target}"
 
     @staticmethod
     def conda(target: Cpu) -> str:

@@ -8,7 +8,7 @@ from envkit.model.platforms import CPUS
 from envkit.support.files import sha256_json
 
 _MOVES_WITH_A_PIN = ("version", "variant", "requires", "omit", "origin", "snapshot", "path", "size", "sha256")
-_ORIGINS = ("debian", "debian-security", "conda-forge", "pypi", "url", "registry", "local")
+_ORIGINS = ("debian", "debian-security", "conda-forge", "pypi", "crates", "git", "url", "registry", "local")
 
 
 def checksum(lock: Lock) -> str:

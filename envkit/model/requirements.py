@@ -15,6 +15,7 @@ class Requirements(Model):
     dependencies: tuple[Text, ...] = ()
     constraint_dependencies: tuple[Text, ...] = ()
     override_dependencies: tuple[Text, ...] = ()
+    no_binary_package: tuple[PackageName, ...] = ()
     exclude_dependencies: tuple[PackageName, ...] = ()
     exclude_newer: Text | None = None
     prerelease: Text | None = None

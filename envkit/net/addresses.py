@@ -80,6 +80,8 @@ class Addresses:
             found = [self._named(self._apt_repositories, name, "apt repository")]
         elif origin == "pypi":
             found = [index_settings.default() or self.default_index()]
+        elif origin == "crates":
+            found = ["https://static.crates.io/crates"]
         elif origin == SNAPSHOT_ARCHIVE:
             found = [_SNAPSHOTS]
         elif origin in DEBIAN_ORIGINS:

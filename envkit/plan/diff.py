@@ -12,7 +12,7 @@ from envkit.support.errors import InputError
 from envkit.support.files import sha256_json
 
 Section = Literal["python", "debian", "conda", "toolchain"]
-_SECTIONS: dict[str, Section] = {"wheel": "python", "deb": "debian", "conda": "conda"}
+_SECTIONS: dict[str, Section] = {"wheel": "python", "deb": "debian", "conda": "conda", "download": "python"}
 _BOOKKEEPING = ("requested", "requirements", "searched-indexes")
 """These record how the packages were chosen, and the packages' own changes say more."""
 

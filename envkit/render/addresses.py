@@ -24,7 +24,7 @@ _DATES = """\
 
 def address_words(addresses: Addresses, origins: Iterable[str]) -> list[str]:
     """With their credentials. A container cannot reach this machine's folders, so those are left out."""
-    names = {*origins} - {"url", "local"}
+    names = {*origins} - {"url", "local", "git"}
     if names.intersection(DEBIAN_ORIGINS):
         names.add(SNAPSHOT_ARCHIVE)
     pairs = [(name, url) for name in sorted(names) for url in addresses.bases(name)]

@@ -88,8 +88,8 @@ class Steps:
 
 
 def is_carried(file: File) -> bool:
-    """Whether only this machine has the file."""
-    return file.origin == "local" or file.path.startswith("file:")
+    """Whether only this machine has the file, or can make it."""
+    return file.origin in ("local", "git") or file.path.startswith("file:")
 
 
 def _layer(part: Part) -> str:

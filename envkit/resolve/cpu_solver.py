@@ -162,7 +162,7 @@ class CpuSolver:
 
     def _variant_index(self, name: str, origin: str) -> str:
         """Where to look for variants. Kept pins from the default index cost no request."""
-        if name in self.named.locked or name in self.provided or self._definition.patches.get(name):
+        if name in self.named.locked or name in self.provided or self._recipes.builds_source(name):
             return ""
         if not origin or self._files.has_left_its_index(Pin(name, "", origin)):
             origin = self._files.origin_of(name)

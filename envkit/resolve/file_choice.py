@@ -181,19 +181,21 @@ class FileChoice:
             for source in self._kept.sources
             if source.name == pin.name and self.cpu in source.platforms
         ]
-        if not self._definition.patches.get(pin.name):
+        if not self._recipes.builds_source(pin.name):
+            # A source that was locked in place of a wheel stays only while that is asked for.
+            olds = [] if pin.name in self._kept.no_binary else olds
             olds += [wheel for wheel in self._kept.wheels if wheel.name == pin.name]
         files = {file.filename: file for file in olds if file and file.origin == origin}
         link = index_files.best_file([Link(filename, "") for filename in files], pin.version, self.ranks)
         return files[link.filename] if link else None
 
     def _new_file(self, pin: Pin, origin: str) -> File:
-        is_patched = bool(self._definition.patches.get(pin.name))
+        needs_source = self._recipes.builds_source(pin.name)
         links = self.links(origin, pin.name)
-        link = index_files.best_file(links, pin.version, {} if is_patched else self.ranks)
+        link = index_files.best_file(links, pin.version, {} if needs_source else self.ranks)
         if not link:
             missing = (
-                "source archive to patch" if is_patched else f"wheel for {self.cpu} and no source archive"
+                "source archive to build" if needs_source else f"wheel for {self.cpu} and no source archive"
             )
             raise InputError(
                 f"{pin.name} {pin.version} has no {missing}.",

@@ -42,6 +42,8 @@ class KeptPins:
         self.wheels = [p for p in packages if p.kind == "wheel" and p.name not in upgrade]
         self.sources = [source for source in sources if source.name not in upgrade]
         self.names = {wheel.name for wheel in self.wheels} | {source.name for source in self.sources}
+        recipes = self.lock.recipes if self.lock and not frozen else {}
+        self.no_binary = {name for name, recipe in recipes.items() if recipe.build.no_binary}
         self._searched = {f"index:{name}" for name in old.stack.searched_indexes} if old else set()
         self._origins = {
             name: file.origin

@@ -13,6 +13,7 @@ from envkit.model.lock import Package, Use
 from envkit.model.platforms import CPUS, Cpu
 from envkit.model.requirement_chains import requirement_graph
 from envkit.resolve import index_files
+from envkit.resolve.build_recipes import Inference
 from envkit.resolve.cpu_solver import CpuSolver
 from envkit.resolve.cuda_fit import CudaFit
 from envkit.resolve.file_choice import FileChoice, users_bounds
@@ -45,6 +46,7 @@ class PythonResolver:
         self._files: dict[Cpu, FileChoice] = {}
         self._solvers: dict[Cpu, CpuSolver] = {}
         self._held = {name for cpu in definition.platforms for name in kept.held(cpu)}
+        self._inference = Inference(definition, recipes, downloader, self._held)
         once = Once()
         for cpu in CPUS:
             ranks = index_files.supported_tags(self.python, cpu, self.glibc)
@@ -72,9 +74,10 @@ class PythonResolver:
         return versions
 
     def images(self, cpus: Sequence[Cpu]) -> dict[Cpu, Resolved]:
-        """Each CPU's image, resolved side by side."""
+        """Each CPU's image, resolved side by side, and again if its packages' files show more needs."""
         found = parallel.each(lambda cpu: self.image(cpu, Use.image(cpu)), cpus, len(cpus))
-        return dict(zip(cpus, found, strict=True))
+        images = dict(zip(cpus, found, strict=True))
+        return self.images(cpus) if self._inference.learn(images, self._files.__getitem__) else images
 
     def image(self, cpu: Cpu, use: str) -> Resolved:
         definition, solver = self.definition, self._solvers[cpu]

@@ -19,7 +19,7 @@ from envkit.model.locked import Locked
 from envkit.model.manifests import Descriptor
 from envkit.model.stack import local_path
 from envkit.net.addresses import Addresses, default_index, file_path
-from envkit.store import kinds
+from envkit.store import git_exports, kinds
 from envkit.store.cache import Cache
 from envkit.store.foreign_paths import require_url_within_reach, require_within_reach
 from envkit.support import parallel, process, progress, shipped
@@ -87,6 +87,11 @@ class Downloader:
             self._copy_local(file.path, staged)
             if sha256_file(staged) != file.sha256:
                 raise InputError(f"{file.path} changed since it was locked.", remedy="Run `envkit lock`.")
+            return
+        if file.origin == "git":
+            self._export(file.path, staged)
+            if sha256_file(staged) != file.sha256:
+                raise FetchError(f"{file.path} is not what was locked.", cause="hash-mismatch")
             return
         if self.cache.offline:
             raise FetchError(
@@ -159,12 +164,18 @@ class Downloader:
         else:
             shutil.copyfile(path, staged)
 
+    def _export(self, path: str, staged: Path) -> None:
+        url, _, commit = path.rpartition("@")
+        git_exports.export(self.checkout(url, commit, "") / "source.tar", staged)
+
     def measure(self, origin: str, path: str, url: str = "") -> File:
         """Fetches a file whose hash is not known yet, to lock it."""
         with self.cache.scratch("measure") as scratch:
             staged = scratch / "file"
             if origin == "local":
                 self._copy_local(path, staged)
+            elif origin == "git":
+                self._export(path, staged)
             else:
                 self.cache.require_network(f"Locking {path}")
                 _download(self.addresses.redirect(url or path), staged, MAX_BYTES, None)

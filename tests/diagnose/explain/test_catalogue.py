@@ -9,6 +9,8 @@ ROOT = Path(__file__).parents[3]
 ONLY_ENVKIT_REPORTS = {
     "collective-wrong-result",
     "slow-node",
+    "built-without-kernels",
+    "missing-requirement",
     "cache-out-of-space",
     "damaged-library",
     "missing-shared-library",
