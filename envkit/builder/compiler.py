@@ -48,8 +48,9 @@ class Compiler:
                 if process.stopping.is_set():
                     raise KeyboardInterrupt
                 if jobs == 1 or not (status in _KILLED or ran_out_of_memory(log_path)):
+                    error = compile_error(job, log_path, scratch / "build")
                     keep_failure(job, scratch / "build", self._cache)
-                    raise compile_error(job.name, log_path)
+                    raise error
                 self.jobs = jobs = jobs // 2
                 log.warning(
                     "A compiler of %s was killed for memory. Trying again with %d jobs.", job.name, jobs

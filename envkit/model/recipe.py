@@ -6,14 +6,15 @@ in braces are filled in: see `placeholders`.
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from envkit.in_image.common import layout
 from envkit.model.base import Described
 from envkit.model.cuda import capability
-from envkit.model.fields import DebianName, Platform, RelativePath, Specifier, Text, VariableName
+from envkit.model.fields import DebianName, Platform, RelativePath, Specifier, Text, Url, VariableName
+from envkit.support.files import sha256_json
 
 FORMAT = 1
 
@@ -28,7 +29,32 @@ class Metadata(Described):
     build_requires: tuple[Text, ...] | None = None
 
 
+class Download(Described):
+    """What the build would fetch: a `url`, or a `git` repository at `rev`. The lock holds its hash."""
+
+    url: Url | None = None
+    git: Url | None = None
+    rev: Text = "HEAD"
+    """The tag, branch or commit, as the build names it."""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if bool(self.url) == bool(self.git):
+            raise ValueError("give exactly one of url and git.")
+        if self.url and not re.fullmatch(r"https?://[^/]+(/(?!\.\.?(/|$))[^/]+)+", self.url):
+            raise ValueError("expected the http or https URL of a file.")
+        return self
+
+    @property
+    def name(self) -> str:
+        """Of its entry in the lock."""
+        words = re.findall(r"[A-Za-z0-9]+", (self.url or self.git or "").rpartition("/")[2])
+        return "-".join([*words[:1], sha256_json(self.plain())[:8]])
+
+
 class Build(Described):
+    no_binary: bool = False
+    """Build the source even if a wheel exists."""
     toolchain: Toolchain | None = None
     """By default this is judged from the source's files."""
     requires: tuple[Text, ...] = ()
@@ -37,19 +63,31 @@ class Build(Described):
     """Packages to build against at the image's version. torch and NVIDIA's libraries always are."""
     system_packages: tuple[DebianName, ...] = ()
     env: dict[VariableName, Text] = Field(default_factory=dict)
+    config_settings: dict[Text, Text | tuple[Text, ...]] = Field(default_factory=dict)
+    """For the build backend, as in uv. `cmake.define.NAME` also reaches a CMake that setup.py starts."""
+    downloads: tuple[Download, ...] = ()
     patches: tuple[Text, ...] = ()
     precompile: tuple[RelativePath, ...] = ()
     """Headers that nearly all of its C++ files include. They are parsed once, and put ahead of each file."""
     memory_per_job: float = Field(default=3, gt=0)
     """GiB that one compiler process needs."""
 
+    def cmake_defines(self) -> dict[str, str]:
+        defines = dict(re.findall(r"-D(\w+)(?::\w+)?=(\S*)", self.env.get("CMAKE_ARGS", "")))
+        for key, value in self.config_settings.items():
+            if key.startswith("cmake.define."):
+                defines[key.removeprefix("cmake.define.")] = (
+                    value if isinstance(value, str) else ";".join(value)
+                )
+        return defines
+
 
 class Runtime(Described):
     requires: tuple[Text, ...] = ()
     """Python packages that the package needs and does not declare."""
     system_packages: tuple[DebianName, ...] = ()
-    nvcc: bool = False
-    """Keep nvcc, cuobjdump, the CUDA headers and g++ in the image, for kernels compiled at run time."""
+    nvcc: bool | None = None
+    """Keep nvcc, the CUDA headers and g++ in the image. By default, if it holds uncompiled kernels."""
     env: dict[VariableName, Text] = Field(default_factory=dict)
     jit_caches: tuple[VariableName, ...] = ()
     """Variables that name a cache of compiled kernels. Each gets a writable folder of the user's own."""
@@ -95,6 +133,8 @@ def placeholders(python: str, cuda: str, gpus: Sequence[str]) -> dict[str, str]:
     """There are two more: `{jobs}` in build variables, and the package's `{version}` in its requirements."""
     numbers = sorted({capability(gpu) for gpu in gpus})
     dotted = (re.sub(r"sm_(\d+)(\d)", r"\1.\2", gpu).replace("+ptx", "+PTX") for gpu in gpus)
+    # torch knows no family targets. The nvcc wrapper puts the `f` back.
+    dotted = (target.replace("f", "") for target in dotted)
     return {
         "cuda": cuda,
         "cuda_major": cuda.partition(".")[0],

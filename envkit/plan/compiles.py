@@ -10,17 +10,24 @@ from packaging.version import Version
 
 from envkit.in_image.common import layout
 from envkit.in_image.compiling import build_wheel
+from envkit.in_image.compiling.downloads import Download
 from envkit.in_image.root.finish import Finish
+from envkit.in_image.root.unpack import Placement
+from envkit.model import cuda
 from envkit.model.lock import Base, Lock, Package, Source, Use
 from envkit.model.platforms import NAMES, Cpu
-from envkit.model.recipe import Recipe, Toolchain, placeholders
-from envkit.plan import parts, revisions
+from envkit.model.recipe import Build, Recipe, Toolchain, placeholders
+from envkit.plan import cmake, parts, revisions
 from envkit.support import shipped
 from envkit.support.errors import InputError
 from envkit.support.files import sha256_json
 
 _HOST_PYTHON = f"{layout.HOST_PYTHON_PREFIX}/bin/python3"
-_CMAKE_TOOLCHAIN = f"{layout.ENVKIT}/cross.cmake"
+RUST_BACKENDS = {"maturin", "setuptools-rust"}
+_RUST = "/opt/rust"
+_CPU_BASELINE = {"x86_64": "x86-64-v3", "aarch64": "armv8.2-a+fp16+dotprod"}
+"""AVX2 and FMA, as from Haswell and Zen on; and what Grace, Graviton 2, Altra and Orin share."""
+_FIRST_TORCH_WITH_CXX20 = (2, 14)
 _BASE_NVCC = f"{layout.ENVKIT}/bin/nvcc"
 _FIRST_WITH_SEED = Version("12.9")
 _UNIT_HEADER = """\
@@ -112,19 +119,64 @@ def _plan(lock: Lock, source: Source, target: Cpu, host: Cpu, earlier: Mapping[s
     uses = (Use.build(target, source.name), Use.compiler(host, target), Use.build_tools(host, source.name))
     wheels = [wheel for use in uses for wheel in lock.select(use, "wheel")]
     root = toolchain_root(lock, target, host, base, uses, wheels, source.toolchain, source.needs)
+    fetched, downloads = _downloads(lock, source, recipe)
+    rust = _rust(lock, source, wheels, target, host)
+    root = parts.RootPlan((*root.parts, *rust, *fetched), root.finish)
+    env = environment(lock, source, target, host, base)
+    if rust:
+        env |= _cargo_variables(target, host) | {"PATH": f"{_RUST}/bin:{env['PATH']}"}
+    if defines := recipe.cmake_defines():
+        root.finish["files"][cmake.TOOLCHAIN_FILE] += cmake.forcing(defines)
     variables = recipe.env | ({"ENVKIT_PRECOMPILE": " ".join(recipe.precompile)} if recipe.precompile else {})
+    settings = {key: it if isinstance(it, str) else list(it) for key, it in recipe.config_settings.items()}
     job = build_wheel.Job(
         subdirectory=source.subdirectory,
         patches=[lock.files[key] for key in source.patches],
-        env=environment(lock, source, target, host, base) | variables,
+        env=env | variables,
         memory_per_job=recipe.memory_per_job,
+        config_settings=settings,
+        downloads=downloads,
     )
     facts = common_facts(lock, source, target, host, earlier) | {
         "patches": Input(str(len(source.patches)), sha256_json(job["patches"])),
-        "recipe": Input("variables", sha256_json(variables)),
+        "recipe": Input("variables", sha256_json([variables, settings] if settings else variables)),
     }
     job["env"] |= ccache_variables(root)
     return Compile(source, root, job, facts)
+
+
+def _downloads(lock: Lock, source: Source, recipe: Build) -> tuple[list[parts.Part], list[Download]]:
+    """Each is a file in the sandbox's root, so it is fetched, bundled and rendered as packages are."""
+    stated = {download.name: download for download in recipe.downloads}
+    files, downloads = [], []
+    for package in lock.select(Use.downloads(source.name)):
+        asked = stated.get(package.name)
+        path = f"{layout.ENVKIT}/downloads/{package.name}.{'file' if asked else 'crate'}"
+        files += parts.placed([package], Placement("file", path), "")
+        download = Download(kind="crate", file=path, sha256=package.sha256, url="", rev="")
+        if asked and asked.git:
+            download |= {"kind": "git", "url": asked.git, "rev": asked.rev}
+        elif asked and asked.url:
+            download |= {"kind": "url", "url": asked.url}
+        downloads.append(download)
+    return files, downloads
+
+
+def _rust(lock: Lock, source: Source, wheels: Sequence[Package], target: Cpu, host: Cpu) -> list[parts.Part]:
+    if not (lock.select(Use.rust(target, target)) and RUST_BACKENDS.intersection(it.name for it in wheels)):
+        return []
+    if not (packages := lock.select(Use.rust(host, target))):
+        raise InputError(
+            f"{source.name} needs Rust, and the lock has none for {target} that runs on {host}.",
+            remedy=f"Build on an {target} machine.",
+        )
+    return parts.placed(packages, Placement("conda", _RUST), "")
+
+
+def _cargo_variables(target: Cpu, host: Cpu) -> dict[str, str]:
+    env = {"CARGO_NET_OFFLINE": "true", "CARGO_BUILD_JOBS": "{jobs}", "CARGO_INCREMENTAL": "0"}
+    env[f"CARGO_TARGET_{target.upper()}_UNKNOWN_LINUX_GNU_LINKER"] = "gcc"
+    return env | ({"CARGO_BUILD_TARGET": f"{target}-unknown-linux-gnu"} if host != target else {})
 
 
 def common_facts(
@@ -188,9 +240,27 @@ def toolchain_root(
         chosen += parts.python_parts(lock, target, layout.PYTHON_PREFIX)
     chosen += parts.python_parts(lock, host, layout.HOST_PYTHON_PREFIX)
     versions = lock.python_versions(target)
+    torch = next((it.version for it in wheels if it.name == "torch"), base and base.provided.get("torch"))
+    standard = 20 if torch and Version(torch).release >= _FIRST_TORCH_WITH_CXX20 else 0
+
+    def wrapper(program: str) -> str:
+        return shlex.join([*run_module("compilers"), program, _CPU_BASELINE[target], str(standard)])
+
     finish = _finish(lock, target, host, base)
+    files = finish["files"]
+    for name, program in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
+        files[f"/usr/local/bin/{name}"] = parts.launcher(wrapper(_real(program, target, base)))
+    if any(part.name == "git" for part in chosen):
+        files["/usr/local/bin/git"] = parts.launcher(shlex.join(run_module("downloads")))
+    files[cmake.TOOLCHAIN_FILE] = cmake.for_cpu(target, host)
+    if toolchain == "cuda":
+        files[cmake.TOOLCHAIN_FILE] += cmake.NATIVE_GPUS
+        answers = (lock.stack.cuda, cuda.needed_driver(lock.stack.cuda))
+        files["/usr/local/bin/nvidia-smi"] = parts.launcher(
+            shlex.join([*run_module("pretend_gpu"), *answers])
+        )
     if toolchain == "cuda" and base and base.nvcc:
-        finish["files"][_BASE_NVCC] = parts.launcher(_wrapper(f"{layout.CUDA_HOME}/bin/nvcc"))
+        files[_BASE_NVCC] = parts.launcher(wrapper(f"{layout.CUDA_HOME}/bin/nvcc"))
     elif toolchain == "cuda":
         if not lock.select(Use.nvcc(host)):
             raise InputError(
@@ -200,14 +270,10 @@ def toolchain_root(
             )
         # cuobjdump is locked for images that compile at run time. No compile depends on it.
         chosen += [p for p in parts.toolkit_parts(lock, host, target, wheels) if "cuobjdump" not in p.name]
-        parts.add_nvcc(finish, _wrapper(layout.NVCC))
+        parts.add_nvcc(finish, wrapper(layout.NVCC))
         finish["driver_stub"] = target
     chosen += parts.wheel_parts(lock, wheels, {name: versions[name] for name in needs})
     return parts.RootPlan(tuple(chosen), finish)
-
-
-def _wrapper(program: str) -> str:
-    return shlex.join([*run_module("compilers"), program])
 
 
 def _real(program: str, target: Cpu, base: Base | None) -> str:
@@ -224,8 +290,6 @@ def _finish(lock: Lock, target: Cpu, host: Cpu, base: Base | None) -> Finish:
         files[f"{layout.ENVKIT}/inside/{name}"] = (shipped.INSIDE / name).read_text()
     files[f"{site}/_envkit_gpu.py"] = (shipped.INSIDE / "compiling/pretend_gpu.py").read_text()
     files[f"{site}/envkit.pth"] = "import _envkit_gpu; _envkit_gpu.start()\n"
-    for name, program in {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}.items():
-        files[f"/usr/local/bin/{name}"] = parts.launcher(_wrapper(_real(program, target, base)))
     if Version(lock.stack.cuda) < _FIRST_WITH_SEED:
         files[layout.UNIT_HEADER] = _UNIT_HEADER
     if host != target:
@@ -233,10 +297,6 @@ def _finish(lock: Lock, target: Cpu, host: Cpu, base: Base | None) -> Finish:
         links |= {f"/usr/local/bin/{name}": _real(name, target, base) for name in _BINUTILS}
         links[f"{layout.EMULATOR}/qemu"] = parts.qemu_program(target)
         links[f"{layout.EMULATOR}/busybox"] = "/bin/busybox"
-        files[_CMAKE_TOOLCHAIN] = (
-            f"set(CMAKE_SYSTEM_NAME Linux)\nset(CMAKE_SYSTEM_PROCESSOR {target})\n"
-            f"set(CMAKE_CROSSCOMPILING_EMULATOR {layout.EMULATOR}/qemu)\n"
-        )
     return finish
 
 
@@ -259,6 +319,9 @@ def environment(lock: Lock, source: Source, target: Cpu, host: Cpu, base: Base |
         "LDCXXSHARED": "g++ -shared",
         "MAX_JOBS": "{jobs}",
         "CMAKE_BUILD_PARALLEL_LEVEL": "{jobs}",
+        "CMAKE_TOOLCHAIN_FILE": cmake.TOOLCHAIN_FILE,
+        # CMake 4 refuses a project that was written for an earlier release than this.
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
         "CCACHE_DIR": layout.CCACHE,
         "CCACHE_DEPEND": "1",
         # Linking a header into another root moves its ctime, and SOURCE_DATE_EPOCH fixes the time macros.
@@ -266,8 +329,6 @@ def environment(lock: Lock, source: Source, target: Cpu, host: Cpu, base: Base |
         "CCACHE_SLOPPINESS": "include_file_ctime,time_macros",
         "CCACHE_MAXSIZE": "2G",
     }
-    if host != target:
-        env["CMAKE_TOOLCHAIN_FILE"] = _CMAKE_TOOLCHAIN
     if source.toolchain == "cuda":
         values = placeholders(lock.stack.python, lock.stack.cuda, lock.stack.gpus)
         env |= {
@@ -277,6 +338,7 @@ def environment(lock: Lock, source: Source, target: Cpu, host: Cpu, base: Base |
             "CUDAARCHS": values["archs"],
             "TORCH_CUDA_ARCH_LIST": values["torch_archs"],
             "FORCE_CUDA": "1",
+            "ENVKIT_CUDA": lock.stack.cuda,
             "ENVKIT_GPUS": " ".join(lock.stack.gpus),
             "ENVKIT_HOST_COMPILER": _real("g++", target, base),
         }

@@ -75,9 +75,6 @@ def _plan(
     nvidia = [wheel for wheel in image_wheels if parts.is_cuda_library(wheel)]
     toolchain = compiles.toolchain_root(lock, target, host, base, uses, nvidia, program.toolchain)
     root = parts.RootPlan((*toolchain.parts, *needed_parts), toolchain.finish)
-    files = root.finish["files"]
-    for path in [path for path in files if path.endswith("/bin/nvcc")]:
-        files[path] = files[path].replace("compiling.compilers", "compiling.program_nvcc")
 
     env = compiles.environment(lock, source, target, host, base) | _variables(target, host)
     cross_options = [f"--build={host}-linux-gnu", f"--host={target}-linux-gnu"]

@@ -3,7 +3,7 @@
 `tests/plan/test_revisions.py` fails when the code behind one changes, until the change is recorded there.
 """
 
-SANDBOX = 2
+SANDBOX = 3
 """Of envkit's wrappers, variables and commands in a compile. Raising it compiles everything again."""
 
 ROOT = 2

@@ -28,6 +28,8 @@ class _Locker:
     def packages(self, use: str, cpu: Cpu, names: Sequence[str], heavy: bool, others: bool) -> list[Package]:
         table, sets = system().debian, self._sets
         skip = table["unneeded"] if heavy else (*table["unneeded"], *table["heavy"])
+        # Either is an `awk`. Which one an old pin brought along must not decide what a set holds.
+        skip = (*skip, "gawk") if "mawk" in names else skip
         fitting = [it for it in self._pins if debian.fits(it, cpu) and (others or "apt:" not in it.origin)]
         own = [pin for pin in fitting if use in pin.uses]
         is_known = sets.knows_requirements and self._same_origins and {*names} <= {pin.name for pin in own}
@@ -79,8 +81,11 @@ def lock_debian(
             tools = [*table["compiler"], *table["shell"], compiler]
             locker.lock(Use.compiler(host, target), host, tools)
             locker.lock(Use.compiler(host, target), target, table["target-libraries"])
-        for source in (source for source in sources if source.git):
-            locker.lock(Use.build_tools(host, source.name), host, ["git"])
+        for source in sources:
+            use = Use.build_tools(host, source.name)
+            has_cmake = any(it.name == "cmake" and use in uses for it, uses in sets.found.values())
+            if source.git or has_cmake or any(it.git for it in recipes.get(source.name).build.downloads):
+                locker.lock(use, host, ["git"])
         for program in programs:
             tools = [*build_systems()[program.build]["tools"], *(["git"] if program.git else [])]
             locker.lock(Use.program_tools(host, program.name), host, tools, program.build == "autotools")

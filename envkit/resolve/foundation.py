@@ -7,9 +7,10 @@ import tomllib
 
 from packaging.specifiers import SpecifierSet
 
+from envkit.model import cuda
 from envkit.model.definition import Definition
 from envkit.model.lock import Package, Use
-from envkit.model.platforms import CPUS, Cpu
+from envkit.model.platforms import CPUS, NAMES, Cpu
 from envkit.model.stack import conda_name
 from envkit.resolve import conda
 from envkit.resolve.python import PythonResolver
@@ -64,13 +65,21 @@ def lock_toolkit(
 ) -> None:
     """nvcc is locked for each CPU that has one, so that either can build. Only a target's is required."""
     version = str(definition.cuda)
-    toolkit = system().toolkit[version.partition(".")[0]]
+    toolkit = system().toolkit.get(version) or system().toolkit[version.partition(".")[0]]
+
+    def from_channel(name: str, cpu: Cpu, kept: dict[str, Package]) -> Package | None:
+        later = [it for it in cuda.table().toolkits if it[:2] == version[:2] and it > version]
+        fitting = [version, *later] if name == toolkit.inspector else [version]
+        old = kept.get(name.format(subdir=NAMES[cpu].conda))
+        if old and ".".join(old.version.split(".")[:2]) in fitting:
+            return old
+        return next((found[0] for it in fitting if (found := channel.newest(cpu, [name], it))), None)
 
     def find(use: str, cpu: Cpu, names: tuple[str, ...]) -> list[Package] | None:
         if toolkit.origin == conda.ORIGIN:
-            kept = sets.previous(use, conda.ORIGIN)
-            fits = len(kept) == len(names) and all(p.version.startswith(f"{version}.") for p in kept)
-            return kept if fits else channel.newest(cpu, names, version)
+            kept = {p.name: p for p in sets.previous(use, conda.ORIGIN)}
+            found = [from_channel(name, cpu, kept) for name in names]
+            return [package for package in found if package] if all(found) else None
         # nvcc's wheel accepts any version of its other parts, and a newer one writes PTX that it cannot read.
         bounds = {
             name: f">={version},<{int(version[:2]) + 1}" if name == toolkit.inspector else f"=={version}.*"

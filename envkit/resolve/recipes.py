@@ -17,10 +17,25 @@ class Recipes:
         self._paths = stack.recipe_files()
         self._values = placeholders(python, definition.cuda, definition.gpus)
         self._parsed: dict[str, Recipe] = {}
+        self._implied: dict[str, Recipe] = {}
         self.files: dict[str, str] = {}
         """The texts that `embed` and `copy` were asked for."""
 
     def get(self, name: str) -> Recipe:
+        """The stated recipe, over what the package's files imply."""
+        return self._implied.get(name) or self.stated(name)
+
+    def imply(self, name: str, implied: Recipe) -> None:
+        if implied.plain():
+            self._implied[name] = Recipe.model_validate(_joined(implied.plain(), self.get(name).plain()))
+
+    def builds_source(self, name: str) -> bool:
+        """Whether the package's wheels are passed over."""
+        definition = self._stack.definition
+        is_asked = definition.patches.get(name) or name in definition.no_binary_package
+        return bool(is_asked) or self.get(name).build.no_binary
+
+    def stated(self, name: str) -> Recipe:
         """An empty recipe for a package that has none."""
         if name not in self._parsed:
             path = self._paths.get(name)
@@ -38,8 +53,8 @@ class Recipes:
 
     def embed(self, names: Iterable[str]) -> dict[str, Recipe]:
         embedded = {}
-        for name in sorted(self._paths.keys() & set(names)):
-            recipe, folder = self.get(name), self._paths[name].parent
+        for name in sorted({*self._paths, *self._implied}.intersection(names)):
+            recipe, folder = self.get(name), self._paths.get(name, Path()).parent
             patches = tuple(self._keep(name, folder / patch) for patch in recipe.build.patches)
             embedded[name] = recipe.model_copy(
                 update={
@@ -58,3 +73,12 @@ class Recipes:
         while self.files.setdefault(key, text) != text:
             key = key.replace("/", "/_", 1)
         return key
+
+
+def _joined(lower: Any, upper: Any) -> Any:
+    """Tables and lists add up. Of other values, `upper` wins."""
+    if isinstance(lower, dict):
+        return lower | {key: _joined(lower.get(key), value) for key, value in upper.items()}
+    if isinstance(lower, list) and isinstance(upper, list):
+        return [*upper, *(item for item in lower if item not in upper)]
+    return upper

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -17,6 +18,7 @@ from envkit.in_image.root.archives import ArchiveError, unpack_source
 from envkit.model import definition
 from envkit.model.lock import File, Git, Source
 from envkit.model.recipe import Recipe, fill
+from envkit.resolve.build_survey import Survey, survey
 from envkit.resolve.source_metadata import Facts, read_facts
 from envkit.store import kinds
 from envkit.store.downloads import Downloader
@@ -28,6 +30,7 @@ from envkit.support.wording import some
 log = logging.getLogger(__name__)
 
 _FACTS_VERSION = 3
+_SURVEY_VERSION = 1
 
 
 def lock_git(
@@ -40,13 +43,7 @@ def lock_git(
     commit: str | None = None,
 ) -> Source:
     """`pinned` is the version that the definition asks for, and `commit` one that another tool has locked."""
-    declared = recipe.metadata
-    described = None not in (
-        declared.version or pinned or None,
-        declared.requires_dist,
-        declared.build_requires,
-        recipe.build.toolchain,
-    )
+    described = bool(recipe.metadata.version or pinned) and _states_the_rest(recipe)
     pin = pin_git(spec, old.git if old else None, downloader, unread=described, commit=commit)
     facts = Facts(None, None, [], "none")
     if not described:
@@ -66,6 +63,27 @@ def lock_git(
         git=pin,
         subdirectory=spec.subdirectory,
     )
+
+
+def _states_the_rest(recipe: Recipe) -> bool:
+    """Whether the recipe has all that locking would read from the source, but for its version."""
+    return None not in (recipe.metadata.requires_dist, recipe.metadata.build_requires, recipe.build.toolchain)
+
+
+def survey_source(source: Source, recipe: Recipe, downloader: Downloader) -> Survey | None:
+    """None for a repository that the recipe describes, since locking must not need to reach that."""
+    if source.git and _states_the_rest(recipe):
+        return None
+    defines = recipe.build.cmake_defines()
+    origin = source.archive.sha256 if source.archive else source.git and source.git.commit
+    found = _read_once(
+        source.name,
+        lambda: downloader.source_archive(source),
+        ["survey", _SURVEY_VERSION, origin, source.subdirectory, defines],
+        lambda folder: asdict(survey(folder, source.subdirectory, defines)),
+        downloader,
+    )
+    return Survey(**found)
 
 
 def pin_git(
@@ -141,12 +159,21 @@ def source_facts(name: str, archive: Path, identity: str, subdirectory: str, dow
 def _cached_facts(
     name: str, fetch: Callable[[], Path], identity: str, subdirectory: str, downloader: Downloader
 ) -> Facts:
+    key = [_FACTS_VERSION, identity, subdirectory]
+    return Facts(**_read_once(name, fetch, key, lambda it: asdict(read_facts(it, subdirectory)), downloader))
+
+
+def _read_once(
+    name: str, fetch: Callable[[], Path], key: object, read: Callable[[Path], object], downloader: Downloader
+) -> Any:
+    """What `read` finds in the unpacked source, as JSON."""
+
     def make(staged: Path) -> None:
         archive = fetch()
         with downloader.cache.scratch("metadata") as scratch:
             try:
                 unpack_source(archive, scratch / "source")
-                staged.write_text(json.dumps(asdict(read_facts(scratch / "source", subdirectory))))
+                staged.write_text(json.dumps(read(scratch / "source")))
             except (
                 ArchiveError,
                 EOFError,
@@ -159,8 +186,7 @@ def _cached_facts(
                 reason = str(error).replace(f"{scratch}/source/", "")
                 raise InputError(f"The source of {name} cannot be read: {reason}.") from None
 
-    key = sha256_json([_FACTS_VERSION, identity, subdirectory])
-    return Facts(**json.loads(downloader.cache.entry(kinds.METADATA, key, make, holds_json).read_bytes()))
+    return json.loads(downloader.cache.entry(kinds.METADATA, sha256_json(key), make, holds_json).read_bytes())
 
 
 def describe(name: str, facts: Facts, recipe: Recipe, fallback_version: str, **origin: object) -> Source:

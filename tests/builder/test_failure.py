@@ -10,6 +10,10 @@ from envkit.builder.compile_failure import first_error
             "CMake Error at CMakeLists.txt:7 (message):\n  Thrust is required\n\nerror: failed",
             "CMake Error at CMakeLists.txt:7 (message): Thrust is required",
         ),
+        (
+            "ptxas /tmp/a.ptx, line 41; error   : Instruction 'wgmma' not supported\nerror: command failed",
+            "ptxas /tmp/a.ptx, line 41; error   : Instruction 'wgmma' not supported",
+        ),
         ("a.cu(3): error: no such type\n  half x;\nb.cu(9): error: other\n", "a.cu(3): error: no such type"),
     ],
 )

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
+from envkit.diagnose.audit.compiled import compiled_findings
 from envkit.diagnose.audit.environment import environment_findings
 from envkit.diagnose.audit.hardware import hardware_faults
 from envkit.diagnose.audit.inventory import Inventory
@@ -54,6 +55,7 @@ def audit(subject: Subject, cache: Cache, allow: Collection[str] = ()) -> list[F
         judge = Judge(loader, loads, faults, essential=symbols.sole_suppliers)
         found = {*judge.findings(), *environment_findings(inventory, loader)}
         if lock := image_lock(subject):
+            found.update(compiled_findings(inventory, lock))
             for site in inventory.sites:
                 found.update(extension_hints(inventory, site, lock.recipes))
             found = {with_chains(finding, lock, subject.cpu) for finding in found}

@@ -61,6 +61,7 @@ def image(tmp_path_factory, warm_cache, release_server):
     (top / "stack.toml").write_text(
         f'extends = "hello-cuda"\nplatforms = ["{host_cpu()}"]\n'
         f'dependencies = ["careless @ git+{source.as_uri()}", "nvidia-cuda-runtime==13.0.*"]\n'
+        'allow = ["built-without-kernels:careless"]\n'
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("ENVKIT_JOBS", raising=False)
