@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -29,9 +30,9 @@ _DEEP_KEY = re.compile(rf"(?m)(?:^|[{{,])[ \t\[]*(?:{_KEY_PART}[ \t]*\.[ \t]*){{
 
 
 def read_text(path: Path, limit: int = MIB) -> str:
-    """UTF-8 text, with a BOM dropped and line ends made `\\n`."""
+    """UTF-8 text, or UTF-16 as Windows saves it, with a BOM dropped and line ends made `\\n`."""
     try:
-        with path.open(encoding="utf-8-sig") as stream:
+        with path.open("rb") as raw, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4))) as stream:
             text = stream.read(limit + 1)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text.", remedy="Save it as UTF-8.") from None

@@ -125,12 +125,12 @@ def test_a_bad_definition_is_refused_with_its_file_and_key(tmp_path, keys, expec
     ("content", "expected"),
     [
         (b"python = ", "not valid TOML"),
-        ('python = "3.12"'.encode("utf-16"), "not UTF-8"),
+        ('python = "3.12"  # é'.encode("latin-1"), "not UTF-8"),
         (b"#" * (1 << 20) + b"\n", "larger than the limit"),
         (b"a = " + b"[" * 5000 + b"]" * 5000, "nests deeper"),
         (b"a." * 100_000 + b"a = 1", "nests deeper"),
     ],
-    ids=["broken", "utf-16", "large", "deep", "dotted"],
+    ids=["broken", "latin-1", "large", "deep", "dotted"],
 )
 def test_an_unreadable_file_gives_status_2_and_a_json_error(tmp_path, content, expected):
     (tmp_path / "stack.toml").write_bytes(content)
