@@ -1,6 +1,6 @@
 """Writing definitions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,9 @@ def init(
     groups: Sequence[str] = (),
     all_extras: bool = False,
     with_project: bool = False,
+    target: str = "",
+    build_args: Mapping[str, str] | None = None,
+    context: StrPath | None = None,
     force: bool = False,
 ) -> importing.Initialised:
     """Writes a definition at `path`, from the project in `origin` if one is given."""
@@ -37,6 +40,9 @@ def init(
         groups=groups,
         all_extras=all_extras,
         with_project=with_project,
+        target=target,
+        build_args=build_args,
+        context=None if context is None else Path(context),
         force=force,
     )
 

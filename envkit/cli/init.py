@@ -1,5 +1,6 @@
 """envkit init"""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,7 @@ import typer
 from envkit.api.definitions import init
 from envkit.cli.terminal import JsonFlag, emit
 from envkit.importers.write import note_lines
+from envkit.support.errors import InputError
 
 
 def command(
@@ -42,6 +44,15 @@ def command(
     gpus: Annotated[
         list[str] | None, typer.Option("--gpu", metavar="GPU", help="Such as h100 or sm_80. Repeat for more.")
     ] = None,
+    target: Annotated[
+        str, typer.Option("--target", metavar="STAGE", help="The Dockerfile's stage, if not the last.")
+    ] = "",
+    build_args: Annotated[
+        list[str] | None, typer.Option("--build-arg", metavar="NAME=VALUE", help="The value of an ARG.")
+    ] = None,
+    context: Annotated[
+        Path | None, typer.Option("--context", metavar="DIR", help="The folder that files are copied from.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace PATH if it exists.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -57,6 +68,9 @@ def command(
         groups=groups or (),
         all_extras=all_extras,
         with_project=with_project,
+        target=target,
+        build_args=dict(map(_build_arg, build_args or ())),
+        context=context,
         force=force,
     )
     definition = done.definition
@@ -72,10 +86,18 @@ def command(
         emit({"path": done.path, "definition": definition.plain(), **notes})
         return
     print(
-        f"Wrote {done.path}: Python {definition.python}, CUDA {definition.cuda}, "
+        f"Wrote {done.path}: Python {definition.python}, CUDA {definition.cuda or 'as torch needs'}, "
         f"{' and '.join(definition.platforms)}, {' '.join(definition.gpus)}. "
         f"Dependencies: {len(definition.dependencies)}."
     )
     for line in note_lines(done.notes):
         print(line)
     print(f"Next: envkit lock {shlex.quote(str(done.path))}")
+
+
+def _build_arg(text: str) -> tuple[str, str]:
+    """As in Docker, a bare name takes its value from the environment."""
+    name, has_value, value = text.partition("=")
+    if not has_value and name not in os.environ:
+        raise InputError(f"--build-arg {name} has no value.", remedy=f"Write `--build-arg {name}=VALUE`.")
+    return name, value if has_value else os.environ[name]

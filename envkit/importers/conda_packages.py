@@ -26,6 +26,7 @@ class Spec(NamedTuple):
     build: str = ""
     line: int = 0
     marker: str = ""
+    channel: str = ""
 
 
 def parse_spec(text: str, origin: object) -> Spec:
@@ -45,7 +46,7 @@ def parse_spec(text: str, origin: object) -> Spec:
         versions = "==" + versions.rstrip(".*") + suffix
     # conda allows `>=1.2.*`, and pip does not.
     versions = re.sub(r"([<>]=?[\d.]*\d)\.?\*", r"\1", versions)
-    return Spec(name, versions, options.get("build", build))
+    return Spec(name, versions, options.get("build", build), channel=plain.rpartition("::")[0])
 
 
 def note_channels(channels: Iterable[str], draft: Draft) -> None:
@@ -67,9 +68,13 @@ def take_packages(specs: list[Spec], path: Path, draft: Draft) -> list[Requireme
     is_export = any(spec.name in table.only_in_exports for spec in specs)
     for spec in specs:
         with draft.at(path, spec.line):
-            if spec.name in table.cuda or spec.name == "pip":
+            if spec.name in ("pip", "pytorch-cuda", "cuda-version"):
                 continue
-            if spec.name == "python":
+            if spec.name in table.cuda:
+                draft.left_out(spec.name, "the wheels bring their CUDA. For nvcc, set `compilers = true`.")
+            elif spec.channel and spec.name not in table.python and not matches(spec.channel, table.channels):
+                draft.lose(spec.name, f"it comes from the channel {spec.channel.rpartition('/')[2]}.")
+            elif spec.name == "python":
                 _take_python(_pip_versions(spec, draft), is_export, draft)
             elif spec.name in table.debian or matches(spec.name, table.programs):
                 _take_program(spec, is_export, draft)
@@ -98,13 +103,14 @@ def take_packages(specs: list[Spec], path: Path, draft: Draft) -> list[Requireme
 def _take_cuda(specs: list[Spec], draft: Draft) -> None:
     versions_of = {spec.name: spec.versions for spec in specs}
     for name in known().conda.cuda:
-        if found := re.match(r"[=>~]=(\d+\.\d+)", versions_of.get(name, "")):
-            draft.torch_cuda = draft.torch_cuda or (found[1], name)
-        elif found := re.match(r"[=>~]=(\d+)", versions_of.get(name, "")):
+        if found := re.match(r"[=>~]=(\d+(\.\d+)?)", versions_of.get(name, "")):
             draft.base_cuda = (found[1], name)
+            draft.torch_build = draft.base_cuda if name == "pytorch-cuda" else draft.torch_build
+            break
     for spec in specs:
-        if spec.name.startswith("pytorch") and (found := re.search(r"cuda(\d\d)\.?(\d)", spec.build)):
-            draft.torch_cuda = (f"{found[1]}.{found[2]}", "pytorch's build")
+        # conda-forge writes `cuda126`, and has builds that PyTorch's own index lacks.
+        if spec.name.startswith("pytorch") and (found := re.search(r"cuda(\d\d\.\d)", spec.build)):
+            draft.torch_build = (found[1], "pytorch's build")
 
 
 def _is_python(spec: Spec) -> bool:

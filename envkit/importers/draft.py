@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from envkit.importers.foreign import MAX_SIZE, parse_specifier, scrub, wheel_named, without_credentials
+from envkit.importers.known import comes_with_torch, matches
 from envkit.importers.notes import KeyFinder, Note
 from envkit.importers.target import OLDEST_PYTHON, Target
 from envkit.importers.words import UNKNOWN
@@ -24,6 +25,9 @@ from envkit.support.files import read_text
 
 Source = dict[str, str]
 """An entry of `[sources]`."""
+Stated = tuple[str, str]
+"""A CUDA version, and what says so."""
+_BUILT_BY_CONDA = re.compile(r"/(conda-bld|croot|feedstock_root|ci\w*)/.*/work(/|$)")
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,19 @@ class Selection:
     groups: tuple[str, ...] = ()
     all_extras: bool = False
     project: bool = False
+    usual_extras: tuple[str, ...] = ()
+    usual_groups: tuple[str, ...] = ()
+    """What a command such as `uv sync` installs, if the project has it. A name may be `*`."""
+    without: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    """What `docker build` would be given."""
+
+    target: str = ""
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    context: Path | None = None
 
 
 @dataclass
@@ -49,6 +66,7 @@ class Draft:
     """Where the definition will lie."""
     target: Target = field(default_factory=Target)
     selection: Selection = Selection()
+    build: Build = Build()
     default_indexes: tuple[str, ...] = ()
     dependencies: list[Requirement] = field(default_factory=list)
     overrides: list[Requirement] = field(default_factory=list)
@@ -60,11 +78,19 @@ class Draft:
     settings: dict[str, str] = field(default_factory=dict)
     system_packages: set[str] = field(default_factory=set)
     env: dict[str, str] = field(default_factory=dict)
-    torch_cuda: tuple[str, str] | None = None
-    """The CUDA that the project's torch was built for, and what says so, where no requirement does."""
+    lost: set[str] = field(default_factory=set)
+    """Packages whose source cannot be carried over."""
+    searched: list[str] = field(default_factory=list)
+    """The indexes that have been named, in order and with repeats. The default one is the empty name."""
+    is_torch_public: bool = False
+    """Whether torch was installed from the default index, whichever others the project names."""
+    patches: dict[str, list[str]] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
-    base_cuda: tuple[str, str] | None = None
-    """The CUDA that the project ran on, and what says so. It gives way if torch has no build for it."""
+    torch_build: Stated | None = None
+    """The project has the torch that PyTorch built for this CUDA, though no requirement says so."""
+    stated_cuda: Stated | None = None
+    base_cuda: Stated | None = None
+    """The CUDA of the system under the project. A torch from an index pays no heed to it."""
     gpus: tuple[str, ...] = ()
     offers: dict[str, dict[Cpu, Source]] = field(default_factory=dict)
     """Each package's source on every CPU. The readers may finish before the stack's CPUs are known."""
@@ -130,6 +156,14 @@ class Draft:
             note = note._replace(file=file, lines=tuple(filter(None, lines)))
         self.notes.append(note)
 
+    def lose(self, package: str, reason: str) -> None:
+        """For a source that cannot be carried over. An index's package of that name may be someone else's."""
+        if comes_with_torch(package):
+            self.left_out(f"the source of {package}", f"{reason} It comes from the index instead.")
+        else:
+            self.lost.add(package)
+            self.left_out(package, f"{reason} It is excluded, so that no index's package takes its place.")
+
     def left_out_project(self, name: str) -> None:
         if any(note.item == f"{name} itself" for note in self.notes):
             return
@@ -151,7 +185,8 @@ class Draft:
         self.drop_source(name)
 
     def drop_source(self, name: str) -> None:
-        for sources in (self.sources, self.offers, self.sources_by_cpu):
+        self.lost.discard(name)
+        for sources in (self.sources, self.offers, self.sources_by_cpu, self.patches):
             sources.pop(name, None)
 
     def choose(
@@ -169,7 +204,12 @@ class Draft:
             if name not in names:
                 remedy = f"Use one of: {', '.join(names)}." if names else f"Leave out --{kind}."
                 raise InputError(f"{origin} has no {kind} '{name}'.", remedy=remedy)
-        chosen = tuple(names) if kind == "extra" and self.selection.all_extras else asked
+        usual = self.selection.usual_extras if kind == "extra" else self.selection.usual_groups
+        for name in sorted(set(usual) - {*names, "*", "dev"}):
+            self.left_out(f"the {kind} {name}", "envkit finds none of that name in the project.")
+        usual = ("*",) if kind == "extra" and self.selection.all_extras else usual
+        others = [name for name in names if matches(name, usual) and name not in self.selection.without]
+        chosen = tuple(dict.fromkeys([*asked, *others]))
         if note_others:
             self.not_chosen(kind, set(names) - set(chosen))
         return chosen
@@ -199,6 +239,11 @@ class Draft:
 
     def add_index(self, url: str, name: str = "", *, explicit: bool = False) -> str | None:
         """The index's name in the definition, or None for one that needs no entry or can have none."""
+        entry = self._index_entry(url, name, explicit)
+        self.searched.append(entry or "")
+        return entry
+
+    def _index_entry(self, url: str, name: str, explicit: bool) -> str | None:
         if not re.match(r"https?://[\w.-]+(:\d+)?(/[^\s$]*)?$", scrub(url.strip()), re.IGNORECASE):
             self.left_out(f"index {url}", "only an http or https address can be an index.")
             return None
@@ -233,10 +278,7 @@ class Draft:
     def from_path(self, package: str, path: Path, subdirectory: str = "", cpus: Iterable[Cpu] = CPUS) -> bool:
         """False if the path is not there, or is an empty folder such as a submodule never fetched."""
         if not os.path.exists(path) or (path.is_dir() and not any(path.iterdir())):
-            self.left_out(
-                f"the source of {package}",
-                f"{path.name or path} is not on this machine, so the package is looked for on an index.",
-            )
+            self.lose(package, f"{path.name or path} is not on this machine. Fetch it, and run `init` again.")
             return False
         source = {"path": self.relative(path)}
         if subdirectory:
@@ -260,10 +302,7 @@ class Draft:
         if not re.match(
             r"(https?|ssh|git|file)://[^\s$]+$" if key == "git" else r"https?://[^\s$]+$", address
         ):
-            self.left_out(
-                f"the source of {package}",
-                f"'{address}' is no plain git or https address, so the package is looked for on an index.",
-            )
+            self.lose(package, f"'{address}' is no plain git or https address.")
             return False
         self.offer(package, entry | {key: self.address(entry[key])}, cpus)
         return True
@@ -275,6 +314,11 @@ class Draft:
             return requirement
         # Credentials go first: an `@` or `#` in them would be read as a revision or a fragment.
         source = source_from_url(self.address(url)) if ":" in url else {"path": url}
+        if _BUILT_BY_CONDA.search(source.get("path", "")) and not os.path.exists(base / source["path"]):
+            self.changed(
+                requirement.name, "conda built it, and no version is given. It comes from the index."
+            )
+            return requirement
         cpus = self.cpus_where(requirement.marker)
         is_taken = self.from_source(requirement.name, source, base, cpus)
         if not is_taken and (wheel := wheel_named(url)):

@@ -48,3 +48,5 @@ class Importer:
     read: Callable[[Given, Draft], None]
     has_optional_parts: bool = False
     """Whether --extra, --group and --with-project mean something for it."""
+    is_built: bool = False
+    """Whether --build-arg and --context do."""

@@ -3,7 +3,7 @@
 import copy
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,18 +11,18 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envkit.importers import write
-from envkit.importers.draft import Draft, Selection
+from envkit.importers.draft import Build, Draft, Selection
 from envkit.importers.foreign import NothingToImport
-from envkit.importers.importer import Given
+from envkit.importers.importer import Given, Importer
 from envkit.importers.known import known
 from envkit.importers.notes import Note, merged
-from envkit.importers.pyproject import take_torch_of_local_projects
 from envkit.importers.sources import drop_unused_indexes, settle_sources, suggest_target
 from envkit.importers.table import WHAT_IS_READ, importer_for, project_files
 from envkit.importers.target import Target
 from envkit.importers.torch import settle_torch
 from envkit.importers.venv import read_venv, site_packages
 from envkit.model.config import Config
+from envkit.model.cuda import table
 from envkit.model.definition import Definition
 from envkit.model.platforms import host_cpu
 from envkit.net.addresses import Addresses, default_index
@@ -50,6 +50,9 @@ def init(
     groups: Sequence[str] = (),
     all_extras: bool = False,
     with_project: bool = False,
+    target: str = "",
+    build_args: Mapping[str, str] | None = None,
+    context: Path | None = None,
     force: bool = False,
 ) -> Initialised:
     """Writes a definition at `path`, from `origin` if given. The keyword arguments win over the project."""
@@ -58,13 +61,14 @@ def init(
     given = Definition.parse({key: value for key, value in options.items() if value}, "the options")
     selection = Selection(_names(extras), _names(groups), all_extras, with_project)
     draft = Draft(path.parent, Target(given.python or "", given.platforms, given.cuda or ""), selection)
+    draft.build = Build(target, build_args or {}, context)
+    if context and not context.is_dir():
+        raise InputError(f"--context: {context} is no folder.")
     if origin is None:
-        _refuse_selection(draft, "a new definition")
+        _refuse_options(draft, "a new definition")
         draft.dependencies += [Requirement("numpy"), Requirement("torch")]
+        draft.base_cuda = (max(table().usual_toolkit), "envkit's default")
         _complete(draft, given)
-        if draft.constraints:
-            draft.dependencies[-1] = draft.constraints.pop()
-        draft.notes = []
         text = write.starter_text(draft, given.gpus or known().default_gpus)
     else:
         draft.default_indexes = _default_indexes(config)
@@ -104,7 +108,7 @@ def _destination(path: Path, origin: Path | None, force: bool) -> Path:
 def _read_folder(folder: Path, empty: Draft) -> tuple[Draft, str]:
     """A filled draft, and the kind of thing that it was read from."""
     if site := site_packages(folder):
-        _refuse_selection(empty, folder)
+        _refuse_options(empty, folder)
         read_venv(folder, site, empty)
         return empty, "an installed environment"
     files = list(project_files(folder))
@@ -127,16 +131,20 @@ def _read_file(path: Path, draft: Draft) -> str:
     """Fills `draft`, and says what kind of file it is."""
     given = Given(path)
     importer = importer_for(given)
-    if not importer.has_optional_parts:
-        _refuse_selection(draft, path)
+    _refuse_options(draft, path, importer)
     draft.project_folder = path.parent
     with draft.at(path):
         importer.read(given, draft)
     return importer.kind
 
 
-def _refuse_selection(draft: Draft, origin: object) -> None:
-    if draft.selection != Selection():
+def _refuse_options(draft: Draft, origin: object, importer: Importer | None = None) -> None:
+    if draft.build != Build() and not (importer and importer.is_built):
+        raise InputError(
+            f"--target, --build-arg and --context mean nothing for {origin}.",
+            remedy="Those options go with --from and a Dockerfile, an Apptainer definition or a script.",
+        )
+    if draft.selection != Selection() and not (importer and importer.has_optional_parts):
         raise InputError(
             f"There are no extras, groups or project to choose in {origin}.",
             remedy="Those options go with --from and a pyproject.toml, setup.py, pixi.toml or lock.",
@@ -154,7 +162,6 @@ def _complete(draft: Draft, given: Definition) -> None:
     elif not given.gpus:
         target.reasons["gpus"] = 'H100 and GH200; or names, such as "a100" and "b200"'
     settle_sources(draft)
-    take_torch_of_local_projects(draft)
     settle_torch(draft)
     drop_unused_indexes(draft)
     draft.notes = merged(draft.notes)

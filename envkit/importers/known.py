@@ -13,14 +13,10 @@ from envkit.model.base import Model
 
 class Torch(Model):
     index: str
-    preferred: str
     family: tuple[str, ...]
     companions: tuple[str, ...]
     only_in_containers: tuple[str, ...]
-    cuda: dict[str, str]
-    builds: dict[str, tuple[str, ...]]
-    aarch64_builds: dict[str, tuple[str, ...]]
-    pinned_by: dict[str, dict[str, tuple[str, ...]]]
+    pinned_by: tuple[str, ...]
 
 
 class Conda(Model):
@@ -44,6 +40,7 @@ class Variables(Model):
 
 class Apt(Model):
     provided: tuple[str, ...]
+    nvidias: tuple[str, ...]
     renamed: dict[str, str]
 
 
@@ -51,8 +48,17 @@ class BaseImage(Model):
     match: str
     python: str = ""
     cuda: str = ""
-    dependencies: tuple[str, ...] = ()
+    torch_cuda: str = ""
+    dependencies: str = ""
+    workdir: str = ""
+    date: str = ""
     note: str = ""
+    is_any_image: bool = False
+
+
+class Options(Model):
+    harmless: str
+    others: str = ""
 
 
 class Known(Model):
@@ -64,11 +70,12 @@ class Known(Model):
     unread: dict[str, str]
     unread_tool_tables: tuple[str, ...]
     installers: tuple[str, ...]
-    recipe_folders: tuple[str, ...]
+    container_folders: tuple[str, ...]
     standard_folders: tuple[str, ...]
     other_lists: tuple[str, ...]
     variables: Variables
     apt: Apt
+    options: dict[str, Options]
     base_image: tuple[BaseImage, ...]
     releases: dict[str, dict[str, str]]
 

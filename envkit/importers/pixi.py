@@ -23,6 +23,7 @@ _NOT_IN_AN_IMAGE = {
     "host-dependencies": "they serve to build the project. What a source needs belongs in its recipe.",
     "build-dependencies": "they serve to build the project. What a source needs belongs in its recipe.",
 }
+_TABLES = ("dependencies", "pypi_dependencies")
 _ABOUT_PIXI_ITSELF = ("$schema", "tool", "channel-priority", "solve-strategy")
 
 
@@ -124,6 +125,18 @@ def _read(given: Given, draft: Draft) -> None:
 IMPORTER = Importer("a pixi.toml", ("pixi.toml",), _recognises, _read, has_optional_parts=True)
 
 
+def _for_cpu(feature: Feature, targets: dict[str, Section], cpu: Cpu) -> Section:
+    layers = [feature, *(targets[name] for name in ("unix", "linux", NAMES[cpu].conda) if name in targets)]
+    merged: dict[str, Any] = {key: value for it in layers for key, value in (it.model_extra or {}).items()}
+    for table in _TABLES:
+        merged[table] = {name.lower(): value for it in layers for name, value in getattr(it, table).items()}
+    merged["activation"] = Activation(
+        env={name: value for it in layers for name, value in it.activation.env.items()},
+        scripts=tuple(script for it in layers for script in it.activation.scripts),
+    )
+    return Section.model_construct(**merged)
+
+
 class PixiReader:
     def __init__(self, pixi: Pixi, groups: Collection[str], path: Path, draft: Draft) -> None:
         self.path, self.draft = path, draft
@@ -172,16 +185,31 @@ class PixiReader:
             self.draft.target.suggest_platforms(cpus, "pixi's platforms")
 
     def _sections(self) -> Iterator[tuple[str, Section, list[Cpu]]]:
-        """Each with its key and the stack's CPUs on which it holds."""
-        cpus = list(self.draft.target.cpus)
+        """What all CPUs share, then what each has alone. A target's entry replaces a wider one's."""
         for key, feature in self.features.items():
-            yield key, feature, cpus
-            for name, section in feature.target.items():
-                if holding := [cpu for cpu in cpus if name.lower() in ("linux", "unix", NAMES[cpu].conda)]:
-                    yield f"{key}.target.{name}", section, holding
-                else:
-                    with self.draft.under(key, "target", name):
-                        self.draft.left_out(f"target.{name}", "it is for another platform.")
+            targets = {name.lower(): section for name, section in feature.target.items()}
+            for name in targets.keys() - {"linux", "unix", *(NAMES[c].conda for c in self.draft.target.cpus)}:
+                with self.draft.under(key, "target", name):
+                    self.draft.left_out(f"target.{name}", "it is for another platform.")
+            merged = {cpu: _for_cpu(feature, targets, cpu) for cpu in self.draft.target.cpus}
+            first, *others = merged.values()
+            shared = {
+                table: {
+                    n: v
+                    for n, v in getattr(first, table).items()
+                    if all(getattr(o, table).get(n) == v for o in others)
+                }
+                for table in _TABLES
+            }
+            yield key, first.model_copy(update=shared), list(merged)
+            for cpu, section in merged.items():
+                own: dict[str, Any] = {
+                    table: {n: v for n, v in getattr(section, table).items() if n not in shared[table]}
+                    for table in _TABLES
+                }
+                if section.activation != first.activation:
+                    self.draft.left_out(f"the activation for {cpu}", "a stack has one [env] for all CPUs.")
+                yield key, Section.model_construct(**own), [cpu]
 
     def _marker(self, cpus: list[Cpu]) -> str:
         return f"platform_machine == '{cpus[0]}'" if len(cpus) < len(self.draft.target.cpus) else ""
@@ -195,7 +223,7 @@ class PixiReader:
                     with self.draft.at(self.path, line):
                         self.draft.left_out(name, "it is a conda package from a path or a URL.")
                     continue
-                spec = parse_spec(f"{name} {entry.version}", f"{self.path}, line {line}")
+                spec = parse_spec(f"{entry.channel}::{name} {entry.version}", f"{self.path}, line {line}")
                 yield spec._replace(build=entry.build.lower(), line=line, marker=self._marker(cpus))
 
     def _take_options(self, options: PypiOptions) -> None:
@@ -243,7 +271,7 @@ class PixiReader:
         if entry.path and Path(entry.path) == Path() and not draft.selection.project:
             draft.left_out_project(requirement.name)
             return
-        into.append(only_where(requirement, self._marker(cpus)))
+        into.append(requirement := only_where(requirement, self._marker(cpus)))
         cpus = draft.cpus_where(requirement.marker)
         if entry.index:
             draft.from_index(requirement.name, entry.index, cpus)

@@ -35,6 +35,7 @@ Dependencies = dict[str, str | Dependency | tuple[Dependency, ...]]
 class Group(Foreign):
     dependencies: Dependencies = Field(default_factory=dict)
     include_groups: tuple[str, ...] = ()
+    optional: bool = False
 
 
 class Repository(Foreign):
@@ -42,6 +43,13 @@ class Repository(Foreign):
     url: str = ""
     priority: str = "primary"
     secondary: bool = False
+    default: bool = False
+
+    @property
+    def rank(self) -> int:
+        """Poetry searches by priority, and within one in the order of the file."""
+        priority = "default" if self.default else "secondary" if self.secondary else self.priority.lower()
+        return {"default": 0, "primary": 1, "secondary": 2, "supplemental": 3}.get(priority, 4)
 
 
 class Poetry(Foreign):
@@ -125,7 +133,11 @@ def take_poetry(poetry: Poetry, groups: dict[str, Group], refines: bool, path: P
     sources: dict[str, UvSource | tuple[UvSource, ...]] = {
         name: tuple(offered) for name, offered in listed.items()
     }
-    indexes = tuple(_index(repository, draft) for repository in poetry.source if repository.url)
+    ordered = sorted(poetry.source, key=lambda repository: repository.rank)
+    # Without a primary source, or with one that is named PyPI, the default index has a place in that order.
+    public = [at for at, it in enumerate(ordered) if not it.url or draft.is_default_index(it.url)]
+    first_late = min(public, default=len(ordered) if ordered and ordered[0].rank < 2 else 0)
+    indexes = tuple(_index(it, at >= first_late, draft) for at, it in enumerate(ordered) if it.url)
     take_sources(Uv(index=indexes, sources=sources), path.parent, (), draft, "tool.poetry")
 
 
@@ -134,12 +146,10 @@ def _as_url(git: str) -> str:
     return f"ssh://{git.replace(':', '/', 1)}" if git and "://" not in git else git
 
 
-def _index(repository: Repository, draft: Draft) -> UvIndex:
-    priority = "supplemental" if repository.secondary else repository.priority.lower()
-    is_last_resort = priority in ("supplemental", "secondary")
-    # The default index has torch, so Poetry turns to a supplemental one only where it is told to.
-    explicit = priority == "explicit" or (is_last_resort and build_of(repository.url.rstrip("/")) is not None)
-    if is_last_resort and not explicit:
+def _index(repository: Repository, is_last_resort: bool, draft: Draft) -> UvIndex:
+    # The default index has torch, so Poetry turns to a later one only where it is told to.
+    explicit = repository.rank == 4 or (is_last_resort and build_of(repository.url.rstrip("/")) is not None)
+    if is_last_resort and not explicit and not draft.is_default_index(repository.url):
         with draft.under("tool.poetry.source", repository.name):
             draft.changed(
                 f"index {repository.url}", "it is now searched before the default index, not after it."

@@ -100,7 +100,7 @@ def _take_source(name: str, entry: Entry, cpu: Cpu, folder: Path, draft: Draft) 
     """True if the source decides the version."""
     if vcs := entry.vcs:
         if vcs.type.lower() != "git":
-            draft.left_out(f"the source of {name}", f"envkit reads git repositories, not {vcs.type}.")
+            draft.lose(name, f"envkit reads git repositories, not {vcs.type}.")
             return False
         url = vcs.url or (folder / vcs.path).absolute().as_uri()
         return draft.from_source(
@@ -119,7 +119,7 @@ def _take_source(name: str, entry: Entry, cpu: Cpu, folder: Path, draft: Draft) 
             return False
         place = _one_file(entry, cpu, draft)
     if place is None:
-        draft.left_out(f"the source of {name}", f"the lock names no index, and no file for {cpu}.")
+        draft.lose(name, f"the lock names no index, and no file for {cpu}.")
         return False
     where = {"path": place.path} if place.path else {"url": place.url}
     if where.get("url", "").startswith("file://"):

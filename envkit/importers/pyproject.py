@@ -1,7 +1,5 @@
 """A pyproject.toml: its dependencies, extras and groups."""
 
-import contextlib
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -24,7 +22,6 @@ from envkit.importers.setup_files import Declared, Lists, read_setup
 from envkit.importers.uv import Uv, take_settings, take_sources, take_target
 from envkit.model.platforms import CPUS
 from envkit.support.errors import InputError
-from envkit.support.files import read_toml
 
 
 class Project(Foreign):
@@ -107,22 +104,13 @@ def read_pyproject(path: Path, data: dict[str, Any], draft: Draft, setup_script:
     _note_unread(tool, folder, draft)
 
 
-def take_torch_of_local_projects(draft: Draft) -> None:
-    """What a folder under [sources] asks of torch must not be contradicted by the stack's `cuda`."""
-    torch = known().torch
-    for source in list(draft.sources.values()):
-        path = draft.folder.resolve().joinpath(source.get("path", ""), source.get("subdirectory", ""))
-        path = Path(os.path.normpath(path), "pyproject.toml")
-        if "path" not in source or not path.parent.is_dir():
-            continue
-        with contextlib.suppress(InputError):
-            file = Pyproject.parse(read_toml(path) if path.is_file() else {}, path)
-            declared = _declared(file, path, path.with_name("setup.py"), Draft(draft.folder))
-            for requirement in declared.lists.get("", ()):
-                is_telling = requirement.name in ("torch", *torch.pinned_by) and requirement.specifier
-                if is_telling and not draft.requirements(requirement.name):
-                    requirement.extras = set()
-                    draft.constraints.append(requirement)
+def default_groups(tool: str, data: dict[str, Any], path: Path | None) -> tuple[str, ...]:
+    """The groups that `uv sync` or `poetry install` installs unasked."""
+    tools = Pyproject.parse(data, path).tool
+    if tool == "poetry":
+        return tuple(name for name, group in tools.poetry.groups.items() if not group.optional)
+    listed = tools.uv.default_groups if tool == "uv" else ()
+    return ("*",) if isinstance(listed, str) else tuple(map(canonicalize_name, listed))
 
 
 def _recognises(given: Given) -> bool:

@@ -19,6 +19,7 @@ from envkit.support.errors import InputError
 from envkit.support.files import read_text
 
 MAX_INCLUDE_DEPTH = 16
+FIND_LINKS = "its packages would come from an index. Give each a `url` or `path` under [sources]."
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url"}
 _SHORT |= {"-f": "--find-links"}
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -150,7 +151,7 @@ class RequirementsReader:
             elif option == "--no-build-isolation":
                 draft.changed(option, "not needed: every source is built against the locked torch.")
             elif option == "--find-links":
-                draft.left_out(f"{option} {value}", "give each such wheel a `url` or `path` under [sources].")
+                draft.left_out(f"{option} {value}", FIND_LINKS)
             else:
                 draft.left_out(f"{option} {value}".strip(), "a definition has no such setting.")
 

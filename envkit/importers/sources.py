@@ -31,6 +31,9 @@ def settle_sources(draft: Draft) -> None:
             draft.sources[name] = first = next(iter(chosen.values()))
             if any(chosen.get(cpu) != first for cpu in cpus):
                 draft.sources_by_cpu[name] = chosen
+    for name in draft.lost - draft.sources.keys():
+        draft.drop(name)
+        draft.excluded.add(name)
 
 
 def _suits_python(source: Source, python: str) -> bool:
@@ -46,7 +49,10 @@ def _suits_python(source: Source, python: str) -> bool:
 
 def _use_an_index(name: str, draft: Draft) -> None:
     source = draft.sources.pop(name)
-    if wheel := wheel_named(source.get("url") or source.get("path", "")):
+    if "path" in source:
+        draft.lose(name, "its file is for another CPU or Python.")
+        return
+    if wheel := wheel_named(source.get("url", "")):
         for requirement in draft.requirements(name):
             requirement.specifier = requirement.specifier or SpecifierSet(f"=={wheel.version}")
     draft.left_out(f"the source of {name}", "it is for another CPU or Python, so an index must serve it.")

@@ -14,7 +14,7 @@ from envkit.importers import (
     setup_py,
     uvlock,
 )
-from envkit.importers.containers import apptainer, dockerfile
+from envkit.importers.containers import apptainer, dockerfile, script
 from envkit.importers.importer import Given, Importer
 from envkit.importers.known import known, matches
 from envkit.support.errors import InputError
@@ -26,6 +26,7 @@ IMPORTERS = (
     poetry_lock.IMPORTER,
     pixi.IMPORTER,
     pyproject.IMPORTER,
+    script.IMPORTER,
     conda.IMPORTER,
     conda_list.IMPORTER,
     requirements.IMPORTER,

@@ -27,6 +27,7 @@ def settle_torch(draft: Draft) -> None:
     _replace_container_builds(draft)
     _agree_on_one_build(draft)
     _settle_local_versions(draft)
+    _add_index_of_build(draft)
     settle_cuda(draft)
     _narrow_indexes(draft)
 
@@ -139,31 +140,39 @@ def _use_public_release(requirement: Requirement, version: Version, draft: Draft
     requirement.specifier = SpecifierSet(f"=={public}")
     draft.changed(f"{requirement.name}=={version}", f"that build is on no usable index, so it is {public}.")
     if requirement.name == "torch":
-        draft.torch_cuda = None
+        draft.torch_build = draft.stated_cuda = None
         drop_companions(draft)
+
+
+def _add_index_of_build(draft: Draft) -> None:
+    """The default index has one build of each release, which need not be the one that the project had."""
+    cuda, reason = draft.torch_build or ("", "")
+    is_wanted = cuda in table().toolkits and draft.target.cuda in ("", cuda) and draft.requirements("torch")
+    if is_wanted and "torch" not in draft.sources and not serving_index(draft):
+        draft.from_index("torch", f"{known().torch.index}/cu{cuda.replace('.', '')}")
+        draft.changed("torch", f"it comes from PyTorch's index for CUDA {cuda}, to match {reason}.")
 
 
 def _narrow_indexes(draft: Draft) -> None:
     """torch's indexes hold old copies of common packages, which would win over the default index's."""
     index = serving_index(draft)
-    if not index or index not in torch_indexes(draft):
-        return
-    family = {r.name for r in draft.requirements() if r.name in known().torch.family}
-    # uv applies a source only to a package that the definition names.
-    if all(requirement.name != "torch" for requirement in draft.dependencies):
-        if not family and not draft.indexes[index][1]:
-            return
-        draft.dependencies.append(Requirement("torch"))
-    for requirement in draft.requirements():
-        version = pinned(requirement)
-        if version and version.local and version.local == build_of(draft.indexes[index][0]):
-            family.add(requirement.name)
-    for name in sorted({"torch", *family}):
-        draft.sources.setdefault(name, {"index": index})
+    if index and index in torch_indexes(draft):
+        family = {r.name for r in draft.requirements() if r.name in known().torch.family}
+        # uv applies a source only to a package that the definition names.
+        if all(requirement.name != "torch" for requirement in draft.dependencies):
+            if not family and not draft.indexes[index][1]:
+                return
+            draft.dependencies.append(Requirement("torch"))
+        for requirement in draft.requirements():
+            version = pinned(requirement)
+            if version and version.local and version.local == build_of(draft.indexes[index][0]):
+                family.add(requirement.name)
+        for name in sorted({"torch", *family}):
+            draft.sources.setdefault(name, {"index": index})
     for name, url in torch_indexes(draft).items():
         if not draft.indexes[name][1]:
             draft.indexes[name] = (url, True)
-            if name == index:
+            if {"index": name} in draft.sources.values():
                 draft.changed(f"index {url}", "it serves only the packages that [sources] gives it.")
             else:
-                draft.left_out(f"index {url}", "it has torch for another CUDA than the stack's.")
+                draft.left_out(f"index {url}", "torch comes from elsewhere, and no package is tied to it.")

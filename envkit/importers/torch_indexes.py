@@ -42,6 +42,8 @@ def serving_index(draft: Draft) -> str | None:
     """The name of the index that serves torch, if that is not the default one."""
     if "torch" in draft.sources:
         return draft.sources["torch"].get("index")
+    if draft.is_torch_public:
+        return None
     general = {name: url for name, url in torch_indexes(draft).items() if not draft.indexes[name][1]}
     asked_for = [name for name, url in general.items() if toolkit_of_index(url) == draft.target.cuda]
     return next(iter(asked_for or general), None)

@@ -52,6 +52,7 @@ class Uv(Foreign):
     constraint_dependencies: tuple[str, ...] = ()
     exclude_dependencies: tuple[str, ...] = ()
     dev_dependencies: tuple[str, ...] = ()
+    default_groups: tuple[str, ...] | str = ("dev",)
     no_build_isolation: bool = False
     no_build_isolation_package: tuple[str, ...] = ()
     environments: tuple[str, ...] | str = ()
@@ -190,7 +191,7 @@ def _take_source(name: str, source: UvSource, cpus: list[Cpu], uv: Uv, folder: P
         if index := usable.get(source.index.lower()):
             draft.from_index(name, index.url, cpus, index.name)
         else:
-            draft.left_out(f"the source of {name}", f"there is no usable index '{source.index}'.")
+            draft.lose(name, f"there is no usable index '{source.index}'.")
     elif not draft.requirements(name):
         # Locking would fetch a git or URL source even if nothing needed it.
         draft.left_out(f"the source of {name}", "nothing that was carried over asks for it.")
@@ -211,6 +212,4 @@ def _from_workspace(name: str, folder: Path, draft: Draft) -> None:
                     draft.from_path(name, member)
                     return
             break
-    draft.left_out(
-        f"the source of {name}", "no workspace member has that name, so it is looked for on an index."
-    )
+    draft.lose(name, "no workspace member on this machine has that name.")

@@ -48,7 +48,7 @@ def read_venv(folder: Path, site: Path, draft: Draft) -> None:
         draft.left_out(link.stem, "it was installed by `setup.py develop`. Give it a `path` under [sources].")
     if (site / "torch/version.py").is_file():
         found = re.search(r"(?m)^cuda\b.*= *['\"](\d+\.\d+)", read_text(site / "torch/version.py"))
-        draft.torch_cuda = (found[1], "the installed torch") if found else None
+        draft.stated_cuda = (found[1], "the installed torch") if found else None
     if re.search(r"include-system-site-packages\s*=\s*true", config):
         draft.left_out(
             "the system's site-packages", "the environment also sees them. Add those that you use."
@@ -73,11 +73,11 @@ def _take_source(name: str, distribution: Distribution, draft: Draft) -> bool:
     try:
         origin = DirectUrl.from_dict(json.loads(text))
     except (ValueError, AttributeError, RecursionError, DirectUrlValidationError):
-        draft.left_out(f"the source of {name}", "its direct_url.json is damaged.")
+        draft.lose(name, "its direct_url.json is damaged.")
         return False
     vcs: Vcs | None = origin.vcs_info
     if vcs and vcs.vcs != "git":
-        draft.left_out(f"the source of {name}", f"envkit reads git repositories, not {vcs.vcs}.")
+        draft.lose(name, f"envkit reads git repositories, not {vcs.vcs}.")
         return False
     source = {"url": origin.url}
     if vcs:

@@ -64,7 +64,7 @@ def _value(piece: str, variables: Mapping[str, str]) -> str:
 def _substituted(piece: str, variables: Mapping[str, str]) -> str:
     found = re.fullmatch(r"\$(\w+|[@*])|\$\{(\w+|[@*])(.*)\}", piece, re.DOTALL)
     if not found:
-        return f"{UNKNOWN}$(...)"
+        return variables.get(piece, f"{UNKNOWN}$(...)")
     name, modifier = found[1] or found[2], found[3] or ""
     value = variables.get(name)
     if choice := re.fullmatch(r"(:?)([-=+?])(.*)", modifier, re.DOTALL):

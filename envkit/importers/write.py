@@ -70,6 +70,7 @@ def imported_text(draft: Draft, gpus: Sequence[str], kind: str) -> str:
     if draft.command:
         lines += ["", f"command = {toml_value(draft.command)}"]
     lines += _sources(draft)
+    lines += _table("[patches]", sorted(draft.patches.items()))
     lines += _table("[files]", sorted(draft.files.items()))
     lines += _table("[env]", sorted(draft.env.items()))
     lines += _table("[prepend-env]", sorted(draft.prepend_env.items()))
@@ -81,6 +82,8 @@ def _target(draft: Draft, gpus: Sequence[str]) -> list[str]:
     values = {"python": target.python, "cuda": target.cuda, "platforms": target.platforms, "gpus": gpus}
     return [
         f"{key} = {toml_value(value)}" + (f"  # {target.reasons[key]}" if key in target.reasons else "")
+        if value
+        else "# Without `cuda`, `envkit lock` takes the CUDA that torch is built for."
         for key, value in values.items()
     ]
 

@@ -75,7 +75,7 @@ def loads_or_is_refused(name, text):
         with contextlib.suppress(InputError):
             init(folder / "out.toml", folder / name, Config())
         if (folder / "out.toml").exists():
-            assert load_stack(str(folder / "out.toml")).definition.cuda
+            assert load_stack(str(folder / "out.toml")).definition.python
 
 
 @given(words)
@@ -100,6 +100,8 @@ STEPS = [
     "RUN pip install ",
     "RUN conda install ",
     "RUN apt install ",
+    "RUN if [ ",
+    "RUN wget ",
     "RUN git clone ",
     "ENV ",
     "COPY ",

@@ -34,12 +34,13 @@ FILES = {"train.def": DEFINITION, "requirements.txt": "hjson==3.1.0", "tools/tra
 
 def test_a_definition_is_carried_over_and_the_rest_is_named_by_line(imported):
     result = imported(FILES)
-    assert (result.python, result.cuda, result.system_packages) == ("3.12", "12.6", ("pdsh",))
+    assert (result.python, result.cuda, result.system_packages) == ("3.12", None, ("pdsh",))
     assert result.dependencies == ("hjson==3.1.0", "torch==2.7.1")
     assert result.env == {"PYTHONHASHSEED": "0", "SAVED": "yes"}
     assert result.prepend_env == {"PATH": ("/opt/tools/bin",)}
     assert result.files == {"/opt/tools": "../project/tools/"}
     assert result.command == ("python", "/opt/tools/train.py")
+    assert "`envkit run IMAGE python /opt/tools/train.py ARGUMENTS`" in result.notes
     assert result.left_out == {
         "the command .": "train.def:10",
         "the command make": "train.def:18",

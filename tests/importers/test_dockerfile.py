@@ -33,7 +33,7 @@ FILES = {"Dockerfile": DOCKERFILE, "requirements.txt": "torch>=2\nsix\n", "train
 
 def test_a_dockerfile_is_carried_over_and_the_rest_is_named_by_line(imported):
     result = imported(FILES)
-    assert (result.python, result.cuda, result.gpus) == ("3.12", "12.8", ("sm_80", "sm_90"))
+    assert (result.python, result.cuda, result.gpus) == ("3.12", None, ("sm_80", "sm_90"))
     assert result.dependencies == ("einops>=0.8", "kernels", "six", "torch==2.8.0")
     assert result.sources["kernels"].plain() == {"git": "https://git.example/team/Kernels.git", "rev": "v1.2"}
     assert result.system_packages == ("git", "libaio1")
@@ -47,6 +47,7 @@ def test_a_dockerfile_is_carried_over_and_the_rest_is_named_by_line(imported):
         "python3.12, python3-pip": 8,
         "the command curl": 11,
         "WORKDIR": 13,
+        "pip": 15,
         "WITH_FP8": 17,
         "USER": 19,
     }
@@ -97,18 +98,15 @@ def test_each_way_of_installing_is_followed(imported, step, dependencies):
 @pytest.mark.parametrize(
     ("step", "item"),
     [
-        ("RUN if [ -n $X ]; then pip install a; fi", "if"),
-        ("RUN [ -f x ] && pip install a", "a command that depends on a test"),
-        ("RUN true || pip install a", "the alternative after ||"),
         ("RUN pip install a==$VERSION", "a==$VERSION"),
         ("RUN pip install $(cat list)", "$(...)"),
-        ("RUN pip install -r /gone.txt", "/gone.txt"),
+        ("RUN pip install -r /gone.txt", "what /gone.txt lists"),
         ("RUN pip install /wheels/*.whl", "the package in /wheels/*.whl"),
         (
             "RUN git clone https://git.example/a && cd a && git checkout $REV && pip install .",
             "the package in /a",
         ),
-        ("RUN dnf install -y libaio-devel", "dnf's libaio-devel"),
+        ("RUN dnf install -y libaio-devel", "dnf install libaio-devel"),
         ("RUN pip install 'a", "shell text that envkit cannot parse"),
         ("COPY ../outside.txt /a", "../outside.txt"),
         ("COPY a.txt /proc/a", "the copy to /proc/a"),
@@ -136,23 +134,45 @@ def test_the_last_stage_counts_with_the_python_packages_that_it_takes_from_other
     """
     result = imported({"Dockerfile": text})
     assert (result.python, result.dependencies, result.system_packages) == ("3.11", ("six",), ("git",))
-    assert (result.env, result.left_out) == ({}, {"the stage docs": "Dockerfile:6"})
+    assert (result.env, result.left_out) == (
+        {},
+        {"the stage docs": "Dockerfile:6", "the copy to /opt/venv": "Dockerfile:9"},
+    )
+
+
+PYTORCH = "FROM pytorch/pytorch:2.7.1-cuda12.8-cudnn9-devel\n"
 
 
 @pytest.mark.parametrize(
-    ("text", "cuda", "torch"),
+    ("text", "cuda", "pins", "has_index"),
     [
-        ("FROM pytorch/pytorch:2.5.1-cuda12.4-cudnn9-devel", "12.4", "torch==2.5.1"),
-        ("FROM nvcr.io/nvidia/pytorch:25.06-py3", "12.8", "torch==2.8.*"),
-        ("FROM nvidia/cuda:12.4.1-base-ubuntu24.04\nRUN pip install torch==2.8.0", "12.8", "torch==2.8.0"),
-        ("FROM nvcr.io/nvidia/pytorch:25.06-py3\nRUN pip install vllm==0.8.5", "12.4", "torch"),
-        ("FROM nvidia/cuda:12.6.3-base-ubuntu24.04\nRUN pip install torch", "12.6", "torch"),
-        ("FROM nvidia/cuda:11.8.0-base-ubuntu22.04\nRUN pip install torch==2.4.1", "12.1", "torch==2.4.1"),
+        (PYTORCH, "12.8", {"torch==2.7.1", "torchaudio==2.7.1"}, True),
+        (
+            PYTORCH + "RUN pip install 'torch>=2' torchvision",
+            "12.8",
+            {"torch==2.7.1", "torchaudio==2.7.1"},
+            True,
+        ),
+        (PYTORCH + "RUN pip install torch==2.9.0", None, {"torch==2.9.0"}, False),
+        (PYTORCH + "RUN pip install vllm", "12.8", set(), False),
+        ("FROM nvcr.io/nvidia/pytorch:25.06-py3", None, {"torch==2.8.*"}, False),
+        ("FROM nvcr.io/nvidia/pytorch:25.04-py3", "12.8", {"torch==2.7.*"}, True),
+        (
+            "FROM nvidia/cuda:12.4.1-base-ubuntu24.04\nRUN pip install torch==2.8.0",
+            None,
+            {"torch==2.8.0"},
+            False,
+        ),
+        ("FROM nvidia/cuda:12.6.3-base-ubuntu24.04\nRUN pip install torch", "12.6", set(), False),
+        ("FROM nvidia/cuda:11.8.0-base-ubuntu22.04\nRUN pip install torch", None, set(), False),
     ],
 )
-def test_the_base_image_gives_torch_and_a_cuda_that_torch_is_built_for(imported, text, cuda, torch):
+def test_the_base_images_torch_and_cuda_stay_until_a_step_replaces_them(
+    imported, text, cuda, pins, has_index
+):
     result = imported({"Dockerfile": text})
-    assert (result.cuda, torch in result.dependencies, result.index) == (cuda, True, ())
+    assert (result.cuda, bool(result.index)) == (cuda, has_index)
+    assert {text for text in result.dependencies if "==" in text} == pins
 
 
 def test_a_copied_folder_leaves_out_what_docker_ignores_and_what_looks_secret(imported):

@@ -11,7 +11,7 @@ def test_a_plain_definition_loads_also_with_its_examples_switched_on(tmp_path):
     envkit("init", "mine", "--gpu", "A100", "--cuda", "12.8", cwd=tmp_path)
     path = tmp_path / "mine.toml"
     definition = load_stack(str(path)).definition
-    assert (definition.gpus, definition.dependencies) == (("sm_80",), ("numpy", "torch==2.10.*"))
+    assert (definition.gpus, definition.dependencies) == (("sm_80",), ("numpy", "torch"))
     text = re.sub(r"(?m)^# (?=\[|[\w-]+ = )", "", path.read_text())
     path.write_text(text.replace("../my-extension", "."))
     assert load_stack(str(path)).definition.env == {"NCCL_DEBUG": "WARN"}
@@ -51,10 +51,10 @@ SAMPLES = {
     "spec.txt": "# platform: linux-64\npython=3.11.9=h1_0\nsix=1.17.0=pypi_0\n",
 }
 SAVED = {
-    "bom": lambda text: "\ufeff" + text,
-    "crlf": lambda text: text.replace("\n", "\r\n"),
-    "upper": str.upper,
-    "blank": lambda text: "\n" + text.replace("\n", "\n\n"),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "upper": lambda text: text.upper().encode(),
+    "blank": lambda text: ("\n" + text.replace("\n", "\n\n")).encode(),
 }
 
 
@@ -62,7 +62,7 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_the_way_a_file_was_saved_changes_nothing(imported, name, way):
     expected = imported({name: SAMPLES[name]})
-    result = imported({name.upper(): SAVED[way](SAMPLES[name]).encode()})
+    result = imported({name.upper(): SAVED[way](SAMPLES[name])})
     assert (result.definition, result.notes) == (expected.definition, expected.notes)
 
 
@@ -79,7 +79,6 @@ def test_the_way_a_file_was_saved_changes_nothing(imported, name, way):
         ("packages.txt", "ffmpeg\ngit\n"),
         (".python-version", "3.12\n"),
         ("Makefile", "all:\n\tpip install six\n"),
-        ("install.sh", "pip install six==1.17.0\n"),
         ("train.py", "from torch import nn\n"),
         ("other.toml", 'python = "3.12"\ndependencies = ["six"]'),
     ],

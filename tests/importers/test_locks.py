@@ -69,7 +69,7 @@ def test_a_uv_lock_keeps_the_versions_that_uv_would_install(imported):
     result = imported({"uv.lock": UV_LOCK}, config=CONFIG)
     assert result.dependencies == ("data[s3]==1.0", "kernels", "torch==2.10.0")
     assert result.constraint_dependencies == ("numpy==2.3.0", "private==3.0", "simd==1.0")
-    assert (result.override_dependencies, result.cuda) == (("numpy>=2",), "12.8")
+    assert (result.override_dependencies, result.cuda) == (("numpy>=2",), None)
     assert result.sources["kernels"].plain() == {
         "git": "https://git.example/k.git",
         "rev": COMMIT,

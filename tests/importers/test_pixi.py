@@ -68,3 +68,14 @@ def test_pixis_tables_in_a_pyproject_add_to_the_projects_own(imported):
     result = imported({"pyproject.toml": text}, platforms=())
     assert (set(result.dependencies), result.cuda) == ({*DEPENDENCIES, "six"}, "12.9")
     assert result.left_out["tasks"] == "pyproject.toml:38"
+
+
+def test_a_targets_entry_replaces_the_wider_one(imported):
+    text = """
+    pypi-dependencies = { a = "==1", b = "==1" }
+    target.linux-aarch64.pypi-dependencies.a = "==3"
+    target.linux.pypi-dependencies = { a = "==2", b = "==2" }
+    """
+    assert imported({"pixi.toml": text}).dependencies == ("a==2", "b==2")
+    both = imported({"pixi.toml": text}, platforms=["x86_64", "aarch64"]).dependencies
+    assert both == ('a==2; platform_machine == "x86_64"', 'a==3; platform_machine == "aarch64"', "b==2")

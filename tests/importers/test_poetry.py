@@ -87,3 +87,19 @@ def test_a_poetry_lock_pins_what_the_project_reaches(imported):
 def test_a_poetry_lock_needs_its_project(imported):
     with pytest.raises(InputError, match=r"pyproject\.toml is missing"):
         imported({"poetry.lock": LOCK})
+
+
+def test_sources_keep_the_order_in_which_poetry_searches_them(imported):
+    text = """
+    [tool.poetry]
+    dependencies.six = "*"
+    source = [
+        { name = "spare", url = "https://spare.example/simple", priority = "supplemental" },
+        { name = "ours", url = "https://ours.example/simple" },
+        { name = "PyPI" },
+        { name = "late", url = "https://late.example/simple" },
+    ]
+    """
+    result = imported({"pyproject.toml": text})
+    assert [index.name for index in result.index] == ["ours", "late", "spare"]
+    assert [name in result.notes for name in ("ours", "late", "spare")] == [False, True, True]

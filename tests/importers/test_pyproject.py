@@ -52,14 +52,13 @@ FILES = {"pyproject.toml": PYPROJECT, "libs/m/pyproject.toml": '[project]\nname 
 
 def test_uvs_settings_are_carried_or_listed(imported):
     result = imported(FILES, platforms=())
-    assert (result.python, result.platforms, result.cuda) == ("3.11", ("aarch64",), "12.9")
+    assert (result.python, result.platforms, result.cuda) == ("3.11", ("aarch64",), None)
     assert result.dependencies == ("kernels", "member", "torch==2.8.0")
     assert (result.override_dependencies, result.constraint_dependencies) == (("pillow>=11",), ("numpy<2",))
     assert result.exclude_newer == "2026-04-02T00:00:00Z"
     assert {name: source.plain() for name, source in result.sources.items()} == {
         "kernels": {"git": "https://git.example/k", "tag": "v1"},
         "member": {"path": "../project/libs/m"},
-        "torch": {"index": "pytorch-cu129"},
     }
     for item in (
         "index-strategy",

@@ -56,10 +56,10 @@ def test_a_wheel_url_gives_its_name_python_and_cpu(imported):
     assert (result.sources["kern"].url, result.python, result.platforms) == (url, "3.11", ("aarch64",))
 
 
-def test_frozen_paths_of_another_machine_fall_back_to_the_index(imported):
+def test_of_the_frozen_paths_of_another_machine_only_condas_come_from_the_index(imported):
     result = imported({"r.txt": "six @ file:///croot/six_1/work\nb @ file:///gone/b-2.1-py3-none-any.whl\n"})
-    assert (result.dependencies, result.sources) == (("b==2.1", "six"), {})
-    assert "the source of six" in result.notes
+    assert (result.dependencies, result.sources) == (("six",), {})
+    assert "six: conda built it" in result.notes
 
 
 def test_options_without_a_counterpart_are_listed(imported):
@@ -103,7 +103,7 @@ def test_an_ssh_user_is_no_credential(imported):
         ({"r.txt": "six\n\nnumpy=1.26=py311\n"}, "line 3"),
         ({"r.txt": "-r b.txt", "b.txt": "-r r.txt"}, "r.txt -> b.txt -> r.txt"),
         ({"r.txt": "-r gone.txt"}, "gone.txt does not exist"),
-        ({"r.txt": "six".encode("utf-16")}, "not UTF-8"),
+        ({"r.txt": "six  # é".encode("latin-1")}, "not UTF-8"),
         ({"r.txt": "# nothing\n"}, "names no packages"),
         ({"r.txt": "a" * 5000}, "limit"),
         ({f"{n}.txt": f"-r {n + 1}.txt" for n in range(20)}, "limit of 16"),

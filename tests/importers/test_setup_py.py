@@ -21,7 +21,7 @@ setuptools.setup(
 def test_literals_are_read_without_running_the_file_and_code_is_named_by_line(imported, tmp_path):
     result = imported({"setup.py": SETUP})
     assert result.dependencies == ("rich", "six", "torch==2.8.0", 'triton; sys_platform == "linux"')
-    assert (result.python, result.cuda) == ("3.11", "12.8")
+    assert (result.python, result.cuda) == ("3.11", None)
     assert result.left_out["changes to install_requires"] == "setup.py:10"
     assert result.left_out["extra all"] == "setup.py:11"
     assert "pyflakes" in imported({"setup.py": SETUP}, extras=["dev"]).dependencies
@@ -49,10 +49,9 @@ def test_the_usual_ways_to_state_requirements_are_read(imported, files):
     assert imported(files).dependencies == ("six",)
 
 
-def test_requirements_that_only_code_knows_make_the_project_a_source_with_torch_held(imported):
+def test_requirements_that_only_code_knows_make_the_project_a_source(imported):
     result = imported({"setup.py": "setup(name='p', install_requires=compute())"})
     assert (result.dependencies, result.sources["p"].path) == (("p",), "../project")
-    assert result.constraint_dependencies == ("torch==2.11.*",)
 
 
 def test_lists_that_double_without_end_are_not_expanded(imported):

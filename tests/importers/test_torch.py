@@ -6,9 +6,8 @@ INDEX = "https://download.pytorch.org/whl"
 @pytest.mark.parametrize(
     ("lines", "cuda"),
     [
-        ("torch==2.6.0", "12.4"),
-        ("torch==2.11.0", "13.0"),
-        ("torch>=2.4,<2.8", "12.6"),
+        ("torch==2.6.0", None),
+        ("vllm==0.9.2\ncupy-cuda12x", None),
         ("torch==2.10.0+cu129", "12.9"),
         (f"--extra-index-url {INDEX}/cu126\ntorch", "12.6"),
         ("nvidia-cuda-runtime-cu12==12.8.90", "12.8"),
@@ -16,13 +15,12 @@ INDEX = "https://download.pytorch.org/whl"
         (f"torch @ {INDEX}/cu129/torch-2.9.0%2Bcu129-cp312-cp312-manylinux_2_28_x86_64.whl", "12.9"),
     ],
 )
-def test_the_toolkit_follows_the_project(imported, lines, cuda):
+def test_cuda_is_written_only_where_the_project_names_it(imported, lines, cuda):
     assert imported({"r.txt": lines}).cuda == cuda
 
 
-def test_a_loose_torch_is_held_to_a_release_built_for_the_toolkit(imported):
-    assert imported({"r.txt": "torch>=2.6"}).constraint_dependencies == ("torch==2.11.*",)
-    assert imported({"r.txt": "torch>=2.6"}, cuda="12.8").constraint_dependencies == ("torch==2.10.*",)
+def test_a_loose_torch_is_left_to_lock(imported):
+    assert imported({"r.txt": "torch>=2.6\nvllm"}, cuda="12.8").constraint_dependencies == ()
 
 
 @pytest.mark.parametrize(
@@ -30,7 +28,6 @@ def test_a_loose_torch_is_held_to_a_release_built_for_the_toolkit(imported):
     [
         ("torch==2.10.0+cu129\ntorchvision==0.25.0+cu129", {}),
         (f"-i {INDEX}/cu129\ntorch\ntorchvision", {}),
-        ("torch==2.10.0\ntorchvision", {"cuda": "12.9"}),
     ],
 )
 def test_torchs_index_serves_only_its_family(imported, lines, options):
@@ -52,7 +49,7 @@ def test_torchs_index_serves_only_its_family(imported, lines, options):
 )
 def test_a_torch_that_envkit_cannot_use_becomes_the_public_release(imported, lines):
     result = imported({"r.txt": lines})
-    assert (result.dependencies, result.cuda, result.index) == (("torch==2.7.0",), "12.6", ())
+    assert (result.dependencies, result.cuda, result.index) == (("torch==2.7.0",), None, ())
     assert "so it is 2.7.0" in result.notes
 
 
@@ -127,11 +124,6 @@ def test_of_two_indexes_for_torch_the_one_for_the_chosen_cuda_serves_both_cpus(i
     assert (result.sources["torch"].index, [index.name for index in result.index]) == ("old", ["old"])
 
 
-def test_aarch64_gets_torchs_own_index_where_the_default_one_has_only_a_cpu_build(imported):
-    assert imported({"r.txt": "torch==2.7.1"}, platforms=["aarch64"]).index[0].url == f"{INDEX}/cu128"
-    assert imported({"r.txt": "torch==2.11.0"}, platforms=["aarch64"]).index == ()
-
-
 def test_a_containers_own_builds_give_way_to_releases(imported):
     lines = """
     torch==2.8.0a0+5228986c39.nv25.6
@@ -141,17 +133,5 @@ def test_a_containers_own_builds_give_way_to_releases(imported):
     six==1.17.0
     """
     result = imported({"freeze.txt": lines})
-    assert result.dependencies == ("six==1.17.0", "torch-tensorrt", "torch==2.8.0", "torchvision")
+    assert result.dependencies == ("six==1.17.0", "torch==2.8.0", "torchvision")
     assert "apex" in result.left_out
-
-
-@pytest.mark.parametrize(("line", "cuda"), [("torchvision==0.21.0", "12.4"), ("vllm==0.9.2", "12.6")])
-def test_a_package_that_requires_one_torch_decides_the_toolkit(imported, line, cuda):
-    result = imported({"r.txt": f"{line}\nsix"})
-    assert (result.cuda, result.constraint_dependencies) == (cuda, ())
-
-
-def test_torch_is_held_for_a_local_project_and_as_that_project_asks(imported):
-    files = {"r.txt": "./lib", "lib/pyproject.toml": '[project]\nname = "lib"\ndependencies = ["torch<2.7"]'}
-    result = imported(files)
-    assert (result.cuda, result.constraint_dependencies) == ("12.4", ("torch<2.7", "torch==2.6.*"))

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import shlex
 from dataclasses import dataclass, field
 
 from envkit.importers import words
@@ -10,7 +11,7 @@ from envkit.importers.containers.base_images import take_base_image
 from envkit.importers.containers.commands import follow
 from envkit.importers.containers.copies import find_sources
 from envkit.importers.containers.finish import finish, take_command
-from envkit.importers.containers.shell import statements
+from envkit.importers.containers.shell import Command, Shell
 from envkit.importers.containers.state import Container, Copy
 from envkit.importers.draft import Draft
 from envkit.importers.foreign import is_secret
@@ -48,12 +49,15 @@ def _recognises(given: Given) -> bool:
 
 def _read(given: Given, draft: Draft) -> None:
     *earlier, sections = _stages(given)
+    if draft.build.target:
+        raise InputError("--target is for a Dockerfile.", remedy="Apptainer always builds the last stage.")
     for stage in earlier:
         with draft.at(given.path, stage[0].line):
             draft.left_out(
                 "an earlier stage", "only the last stage is read. Add what it takes from this one."
             )
-    _fill_arguments(sections)
+    _fill_arguments(sections, draft)
+    context = draft.build.context or given.path.parent
     container = Container(draft, given.path, may_set_python=not draft.target.python)
     _take_header(sections[0], container)
     # Apptainer runs the sections in its own order, whatever the file's.
@@ -61,7 +65,7 @@ def _read(given: Given, draft: Draft) -> None:
     for section in sorted(sections[1:], key=lambda section: order.get(section.name, len(order))):
         with draft.at(given.path, section.line):
             _take_section(section, container)
-    finish(container, given.path.parent)
+    finish(container, context)
     for section in sections:
         if section.name == "runscript":
             with draft.at(given.path, section.line):
@@ -69,7 +73,12 @@ def _read(given: Given, draft: Draft) -> None:
 
 
 IMPORTER = Importer(
-    "an Apptainer definition", ("*.def", "singularity"), _recognises, _read, has_optional_parts=True
+    "an Apptainer definition",
+    ("*.def", "singularity"),
+    _recognises,
+    _read,
+    has_optional_parts=True,
+    is_built=True,
 )
 
 
@@ -89,15 +98,16 @@ def _stages(given: Given) -> list[list[_Section]]:
     return stages
 
 
-def _fill_arguments(sections: list[_Section]) -> None:
-    """Replaces each `{{ NAME }}` by its default from %arguments."""
+def _fill_arguments(sections: list[_Section], draft: Draft) -> None:
+    """Replaces each `{{ NAME }}` by --build-arg, or its default from %arguments."""
     pairs = (
         line.partition("=")
         for section in sections
         if section.name == "arguments"
         for _, line in section.entries
     )
-    defaults = {name.strip(): value.strip().strip("\"'") for name, _, value in pairs if not is_secret(name)}
+    defaults = {name.strip(): value.strip().strip("\"'") for name, _, value in pairs}
+    defaults = {name: it for name, it in {**defaults, **draft.build.arguments}.items() if not is_secret(name)}
     for section in sections:
         section.lines = [
             (
@@ -147,7 +157,7 @@ def _take_section(section: _Section, container: Container) -> None:
 def _take_file(given: list[str], line: int, container: Container) -> None:
     """As `cp -r` does, this copies a folder into a target that exists, and not only its contents."""
     source, target = (*given, *given, "", "")[:2]
-    folder = container.recipe.parent
+    folder = container.draft.build.context or container.recipe.parent
     is_outside = source.startswith(("/", "..")) and os.path.exists(folder / source.replace("\0", ""))
     paths = (
         [folder / source] if is_outside else [] if source.startswith("/") else find_sources(source, folder)
@@ -164,18 +174,17 @@ def _take_file(given: list[str], line: int, container: Container) -> None:
 
 def _take_runscript(section: _Section, container: Container) -> None:
     """A script that only starts one program, perhaps after a `cd`, becomes the image's command."""
-    variables = {name: value for name, (value, _) in container.env.items()} | {"@": "", "*": ""}
-    steps = list(statements(section.lines))
-    commands = [
-        [word for text in step.words for word in words.split(text, variables) if word] for step in steps
-    ]
-    folder = "/"
-    if len(commands) == 2 and commands[0][:1] == ["cd"]:
-        folder = container.absolute(commands.pop(0)[-1])
-    is_plain = all(step.kind == "command" and not step.assignments for step in steps)
-    if len(commands) > 1 or not is_plain or re.search(r"[|>]", "".join(line for _, line in section.entries)):
-        container.draft.left_out(
-            "%runscript", "save it as a script under [files], and name that in `command`."
-        )
-    elif commands and (command := commands[0][1:] if commands[0][:1] == ["exec"] else commands[0]):
-        take_command(command, folder, container)
+    draft = container.draft
+    container.variables = {name: value for name, (value, _) in container.env.items()} | {"@": "", "*": ""}
+    container.folder, container.copies = "/", []
+    found: list[tuple[Command, str]] = []
+    Shell(container, lambda command: found.append((command, container.folder))).run(section.lines)
+    text = "\n".join(line for _, line in section.entries)
+    is_plain = all(it.is_certain and not (it.reads or it.writes) for it, _ in found)
+    if len(found) > 1 or not is_plain or re.search(r"(?m)^(export |\w+=)", text):
+        draft.left_out("%runscript", "save it as a script under [files], and name that in `command`.")
+    elif found:
+        take_command(found[0][0].written, found[0][1], container)
+        if draft.command and re.search(r"\$\{?[@*]", text):
+            form = f"`envkit run IMAGE {shlex.join(draft.command)} ARGUMENTS`"
+            draft.changed("%runscript", f"arguments replace `command` whole, so pass them as {form}.")

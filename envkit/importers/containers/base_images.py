@@ -1,4 +1,4 @@
-"""What a recipe's base image holds, as far as its name tells."""
+"""What a base image holds, as far as its name tells."""
 
 import re
 
@@ -11,19 +11,24 @@ def take_base_image(reference: str, container: Container, line: int) -> None:
     draft, name = container.draft, reference.lower().partition("@")[0]
     item = f"the base image {name}"
     fitting = [(entry, found) for entry in known().base_image if (found := re.search(entry.match, name))]
-    if not fitting:
+
+    def said(key: str) -> str:
+        return next(filter(None, (_filled(getattr(entry, key), found) for entry, found in fitting)), "")
+
+    if all(entry.is_any_image for entry, _ in fitting):
         draft.left_out(item, "envkit does not know what it holds. Add the packages of it that you use.")
-        return
-    pythons = (_filled(entry.python, found) for entry, found in fitting)
-    if python := next(filter(None, pythons), ""):
-        container.set_python(python, "the base image", line)
-    if cuda := next((_filled(entry.cuda, found) for entry, found in fitting if entry.cuda), ""):
-        draft.base_cuda = (cuda, "the base image")
-    texts = [_filled(text, found) for entry, found in fitting for text in entry.dependencies]
-    if texts:
+    if said("python"):
+        container.set_python(said("python"), "the base image", line)
+    if said("cuda"):
+        draft.base_cuda = (said("cuda"), "the base image")
+    if texts := said("dependencies").split():
         with container.installing():
             draft.dependencies += [parse_requirement(text, item) for text in texts]
+        container.from_base = list(draft.dependencies)
+        draft.torch_build = (said("torch_cuda"), "the base image") if said("torch_cuda") else None
         draft.changed(item, f"envkit's own system takes its place, with {', '.join(texts)}.")
+    container.folder = said("workdir") or container.folder
+    container.base_date = (said("date"), line)
     for entry, _ in fitting:
         if entry.note and container.is_final:
             draft.left_out(f"part of {item}", entry.note)

@@ -8,7 +8,8 @@ from pathspec import GitIgnoreSpec
 from pydantic import TypeAdapter, ValidationError
 
 from envkit.importers.containers.state import Container, Copy
-from envkit.importers.known import matches
+from envkit.importers.draft import Draft
+from envkit.importers.known import known, matches
 from envkit.importers.words import UNKNOWN
 from envkit.model.fields import ImagePath
 from envkit.support.files import read_text
@@ -34,12 +35,25 @@ def find_sources(pattern: str, context: Path) -> list[Path]:
     return sorted(path for path in context.glob(relative.replace("**", "*")) if path.exists())
 
 
+def find_context(file: Path, sources: set[str], draft: Draft) -> Path:
+    """The folder that has most of `sources`. If several do, the one above a folder such as docker/."""
+    if draft.build.context:
+        return draft.build.context
+    above = Path(os.path.abspath(file)).parents
+    tops = [folder.parent for folder in above[:3] if matches(folder.name.lower(), known().container_folders)]
+    candidates = (*tops[:1], file.parent, *above[1:3])
+    context = max(candidates, key=lambda place: sum(bool(find_sources(word, place)) for word in sources))
+    if sources and context != file.parent:
+        draft.changed("the context", f"files are taken from {draft.relative(context)}. See --context.")
+    return context
+
+
 def take_copies(container: Container, context: Path) -> None:
     draft, ignored = container.draft, _dockerignore(container.recipe, context)
     for copy in container.copies:
         with draft.at(container.recipe, copy.line):
             if copy.source.is_file() and draft.has_read(copy.source):
-                draft.changed(copy.source.name, "what it lists is in the definition, so it is not copied.")
+                draft.changed(copy.source.name, "the definition takes its content, so it is not copied.")
                 continue
             walk = _Walk(container, context, ignored)
             try:

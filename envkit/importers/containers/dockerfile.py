@@ -1,25 +1,26 @@
-"""A Dockerfile. Its last stage is followed, with those that it builds on or takes Python packages from."""
+"""A Dockerfile. One stage is followed, with those that it builds on or takes Python packages from."""
 
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from envkit.importers import words
 from envkit.importers.containers.base_images import take_base_image
 from envkit.importers.containers.commands import follow
-from envkit.importers.containers.copies import find_sources
+from envkit.importers.containers.copies import find_context, find_sources
 from envkit.importers.containers.dockerfile_syntax import Instruction, instructions
 from envkit.importers.containers.finish import finish, take_command
 from envkit.importers.containers.shell import Script
-from envkit.importers.containers.state import Container, Copy
+from envkit.importers.containers.state import Container, Copy, Made, Wheels
 from envkit.importers.draft import Draft
 from envkit.importers.foreign import is_secret
 from envkit.importers.importer import Given, Importer
-from envkit.importers.known import known, matches
+from envkit.importers.known import known
 from envkit.model.platforms import CPUS, NAMES
 from envkit.support.errors import InputError
+from envkit.support.wording import did_you_mean
 
 MAX_STAGES = 64
 _NO_COUNTERPART = {
@@ -27,9 +28,10 @@ _NO_COUNTERPART = {
     "WORKDIR": "`envkit run` starts in your current folder.",
     "VOLUME": "folders are bound when the image is run.",
 }
-_PYTHON_PLACES = re.compile(
-    r"env|conda|mamba|forge|pixi|-packages|python|wheel|\.whl|\.local|^/(usr/local|install|opt)/?$"
+_ENVIRONMENTS = re.compile(
+    r"env|conda|mamba|forge|pixi|-packages|python|\.local|^/(usr(/local)?|install|opt)?/?$"
 )
+_WHEELS = re.compile(r"wheel|\.whl|/dist(/|$)")
 
 
 @dataclass
@@ -55,7 +57,12 @@ def _read(given: Given, draft: Draft) -> None:
 
 
 IMPORTER = Importer(
-    "a Dockerfile", ("dockerfile", "containerfile"), _recognises, _read, has_optional_parts=True
+    "a Dockerfile",
+    ("dockerfile", "containerfile"),
+    _recognises,
+    _read,
+    has_optional_parts=True,
+    is_built=True,
 )
 
 
@@ -65,17 +72,27 @@ class _Reader:
         self.arguments: dict[str, str] = {}
         """The ARGs before the first FROM."""
         if len(draft.target.cpus) == 1:
-            self.arguments["TARGETARCH"] = NAMES[draft.target.cpus[0]].debian
+            cpu = NAMES[draft.target.cpus[0]].debian
+            self.arguments = {"TARGETARCH": cpu, "TARGETOS": "linux", "TARGETPLATFORM": f"linux/{cpu}"}
+        self.declared = set(self.arguments)
+        self.lenders: dict[tuple[int, bool], Container] = {}
         self.stages: list[_Stage] = []
         for instruction in instructions(given.text, given.path):
             self._add(instruction)
         if not self.stages:
             raise InputError(f"{given.path} is no Dockerfile: it has no FROM line.")
-        self.context = self._find_context()
+        if unknown := sorted(draft.build.arguments.keys() - self.declared):
+            hint = did_you_mean(unknown[0], self.declared)
+            raise InputError(f"--build-arg: {given.path} has no ARG {unknown[0]}.{hint}")
+        steps = (step for stage in self.stages for step in stage.steps if step.keyword in ("COPY", "ADD"))
+        sources = {w for s in steps if not s.flag("from") for w in (s.json_form() or s.text.split())[:-1]}
+        self.context = find_context(self.path, sources, draft)
         self.startup: dict[str, Instruction] = {}
 
     def _add(self, instruction: Instruction) -> None:
         origin = f"{self.path}, line {instruction.line}"
+        if instruction.keyword == "ARG":
+            self.declared.update(name for name, _ in _pairs(instruction, {}))
         if instruction.keyword == "FROM":
             image, *rest = words.split(instruction.text, self.arguments) or [""]
             if not image or (rest and (len(rest) != 2 or rest[0].lower() != "as")):
@@ -87,10 +104,11 @@ class _Reader:
         elif self.stages:
             self.stages[-1].steps.append(instruction)
         elif instruction.keyword == "ARG":
-            pairs = _pairs(instruction, self.arguments)
-            self.arguments |= {
-                name: value for name, value in pairs if value is not None and not is_secret(name)
-            }
+            for name, default in _pairs(instruction, self.arguments):
+                if (value := self.draft.build.arguments.get(name, default)) is not None and not is_secret(
+                    name
+                ):
+                    self.arguments[name] = value
         else:
             raise InputError(f"{origin}: {instruction.keyword} comes before the first FROM.")
 
@@ -98,57 +116,41 @@ class _Reader:
         numbered = enumerate(self.stages)
         return next((stage for number, stage in numbered if name.lower() in (stage.name, str(number))), None)
 
-    def _find_context(self) -> Path:
-        """A Dockerfile in a folder such as docker/ is built from the project's top, where its files are."""
-        folder = self.path.absolute().parent
-        copies = [
-            s
-            for stage in self.stages
-            for s in stage.steps
-            if s.keyword in ("COPY", "ADD") and not s.flag("from")
-        ]
-        sources = {word for step in copies for word in (step.json_form() or step.text.split())[:-1]}
-        candidates = [self.path.parent, folder.parent, folder.parent.parent]
-        if matches(folder.name.lower(), known().recipe_folders):
-            candidates.insert(0, folder.parent)
-        return max(candidates, key=lambda place: sum(bool(find_sources(word, place)) for word in sources))
-
     def read(self) -> None:
         draft, container = self.draft, Container(self.draft, self.path, self.may_set_python)
-        self._follow(self.stages[-1], container)
+        if not (last := self._stage(draft.build.target) if draft.build.target else self.stages[-1]):
+            raise InputError(
+                f"--target: {self.path} has no stage '{draft.build.target}'.",
+                remedy=f"Use one of: {', '.join(stage.name for stage in self.stages)}.",
+            )
+        self._follow(last, container)
         finish(container, self.context)
-        if draft.files and self.context != self.path.parent:
-            draft.changed("the build context", f"it is taken to be {draft.relative(self.context)}.")
         self._take_startup(container)
         for stage in self.stages:
             if not stage.is_followed:
                 with draft.at(self.path, stage.start.line):
-                    draft.left_out(
-                        f"the stage {stage.name}", "the last stage takes no Python packages from it."
-                    )
+                    draft.left_out(f"the stage {stage.name}", "the image does not use it. See --target.")
 
     def _follow(self, stage: _Stage, container: Container) -> None:
         stage.is_followed = True
         if stage.parent:
             self._follow(stage.parent, container)
-            container.variables = {
-                name: value for name, value in container.variables.items() if name in container.env
-            }
         else:
-            with self.draft.at(self.path, stage.start.line):
+            with container.draft.at(self.path, stage.start.line):
                 take_base_image(stage.image, container, stage.start.line)
         platform = words.expand("".join(stage.start.flag("platform")), self.arguments).lower()
         self.draft.target.suggest_platforms(
             (cpu for cpu in CPUS if NAMES[cpu].debian in platform), "FROM's platform"
         )
         for step in stage.steps:
-            with self.draft.at(self.path, step.line):
+            with container.draft.at(self.path, step.line):
                 self._step(step, container)
 
     def _step(self, step: Instruction, container: Container) -> None:
         if step.keyword == "ARG":
             for name, default in _pairs(step, container.variables):
-                value = self.arguments.get(name) if default is None else default
+                inherited = self.arguments.get(name) if default is None else default
+                value = self.draft.build.arguments.get(name, inherited)
                 if value is not None and name not in container.env:
                     container.set_variable(name, value)
         elif step.keyword == "ENV":
@@ -179,7 +181,7 @@ class _Reader:
                 mount.get("target") or mount.get("dst") or mount.get("destination") or "."
             )
             if mount.get("type", "bind") == "bind" and "from" in mount:
-                self._borrow(mount["from"], [source, target], container)
+                self._borrow(mount["from"], [source], target, container)
             elif mount.get("type", "bind") == "bind":
                 container.copies += [
                     Copy(path, target, step.line) for path in find_sources(source, self.context)
@@ -188,16 +190,13 @@ class _Reader:
         container.copies = copies
 
     def _copy(self, step: Instruction, container: Container) -> None:
-        draft, listed = self.draft, step.json_form()
+        draft, listed = container.draft, step.json_form()
         given = [words.expand(word, container.variables) for word in listed] if listed else None
         *sources, target = given or words.split(step.text, container.variables) or [""]
         if step.heredocs or not sources or words.UNKNOWN in target:
             draft.left_out(f"the file {target}", "save it beside the definition, and name it under [files].")
         elif stages := step.flag("from"):
-            if not self._borrow(words.expand(stages[0], container.variables), sources, container):
-                draft.left_out(
-                    f"the copy to {target}", "it comes from another image or stage. See [programs]."
-                )
+            self._borrow(words.expand(stages[0], container.variables), sources, target, container)
         else:
             for source in sources:
                 self._copy_source(source, target, len(sources) > 1, step, container)
@@ -207,11 +206,11 @@ class _Reader:
     ) -> None:
         paths = find_sources(source, self.context)
         if "://" in source or source.startswith("git@"):
-            self.draft.left_out(source, "download it, and name it under [files].")
+            container.draft.left_out(source, "download it, and name it under [files].")
         elif step.keyword == "ADD" and re.search(r"\.(tar(\.\w+)?|tgz)$", source):
-            self.draft.left_out(source, "ADD unpacks it. Unpack it, and name the folder under [files].")
+            container.draft.left_out(source, "ADD unpacks it. Unpack it, and name the folder under [files].")
         elif not paths:
-            self.draft.left_out(source, "it is not on this machine.")
+            container.draft.left_out(source, "it is not on this machine.")
         else:
             folder = container.absolute(target)
             is_known_folder = folder == container.folder or any(
@@ -224,26 +223,45 @@ class _Reader:
                 at = posixpath.join(folder, path.name) if is_folder and not path.is_dir() else folder
                 container.copies.append(Copy(path, at, step.line))
 
-    def _borrow(self, name: str, sources: list[str], container: Container) -> bool:
-        """Follows the stage if what is taken from it may hold Python packages."""
-        stage = self._stage(name)
-        if stage is None:
-            return all(posixpath.basename(source) in (*known().installers, "uvx") for source in sources)
+    def _borrow(self, name: str, sources: list[str], target: str, container: Container) -> None:
+        """Takes a stage's packages if its environment is copied, and else the wheels and clones that are."""
+        item = f"the copy to {target}"
+        if (stage := self._stage(name)) is None:
+            if not all(posixpath.basename(source) in (*known().installers, "uvx") for source in sources):
+                container.draft.left_out(item, "it comes from another image. See [programs] and [files].")
+            return
         syncs = any(re.search(r"uv sync|poetry install|pixi install", step.text) for step in stage.steps)
-        if not (syncs or any(_PYTHON_PLACES.search(source) for source in sources)):
-            return False
-        if not stage.is_followed:
-            lender = Container(self.draft, self.path, self.may_set_python, is_final=False)
-            base_cuda = self.draft.base_cuda
-            self._follow(stage, lender)
-            self.draft.base_cuda = base_cuda or self.draft.base_cuda
+        is_environment = any((syncs or _ENVIRONMENTS.search(s)) and not _WHEELS.search(s) for s in sources)
+        lender = self._lender(stage, container, is_environment)
+        moved = [
+            (at, made)
+            for source in sources
+            for path, made in lender.made
+            if (at := _moved(path, made, posixpath.join("/", source), container.absolute(target)))
+        ]
+        container.made += moved
+        if is_environment:
             container.python = lender.python or container.python
             container.has_project |= lender.has_project
-            container.clones |= {f"{name}:{folder}": clone for folder, clone in lender.clones.items()}
-        self.draft.changed(
-            f"the copy from the stage {stage.name}", "only the packages that it installs are taken."
-        )
-        return True
+        if is_environment or not moved:
+            taken = "only the Python packages are" if is_environment else "no files are"
+            container.draft.left_out(item, f"{taken} taken from the stage {stage.name}.")
+
+    def _lender(self, stage: _Stage, container: Container, is_environment: bool) -> Container:
+        """What a stage installs only to build something goes into a draft that is thrown away."""
+        draft, key = container.draft, (stage.start.line, is_environment and container.draft is self.draft)
+        if key not in self.lenders:
+            own = draft if key[1] else Draft(draft.folder, replace(draft.target, reasons={}))
+            self.lenders[key] = lender = Container(own, self.path, self.may_set_python, is_final=False)
+            base_cuda = draft.base_cuda
+            self._follow(stage, lender)
+            draft.base_cuda, draft.gpus = base_cuda or draft.base_cuda, draft.gpus or own.gpus
+            if not key[1] and lender.made:
+                # These steps may have changed what is built, so they stay in the notes.
+                first = min(made.line for _, made in lender.made)
+                lost = (note for note in own.notes if note.item.startswith("the command"))
+                draft.notes += [note for note in lost if note.lines[:1] >= (first,)]
+        return self.lenders[key]
 
     def _take_startup(self, container: Container) -> None:
         command: list[str] = []
@@ -269,6 +287,18 @@ class _Reader:
                     )
 
 
+def _moved(path: str, made: Made, source: str, target: str) -> str:
+    """Where a COPY from `source` to `target` puts what lay at `path`. Empty if it does not take it."""
+    source, is_file = posixpath.normpath(source), target.endswith(".whl")
+    if isinstance(made, Wheels) and posixpath.dirname(source) == path:
+        return posixpath.dirname(target) if is_file else target
+    if path.endswith(".whl") and fnmatchcase(path, source):
+        return target if is_file else posixpath.join(target, posixpath.basename(path))
+    if f"{path}/".startswith(f"{source.rstrip('/')}/"):
+        return posixpath.normpath(posixpath.join(target, posixpath.relpath(path, source)))
+    return ""
+
+
 def _pairs(step: Instruction, variables: dict[str, str]) -> list[tuple[str, str | None]]:
     """The names and values of an ENV or an ARG."""
     name, *rest = step.text.split(maxsplit=1) or [""]
@@ -283,10 +313,11 @@ def _script(step: Instruction) -> Script:
         return [(step.line, shlex.join(listed))]
     if not step.heredocs:
         return step.pieces
-    program = re.sub(r"<<-?\S+", "", step.text).split()
+    program = re.sub(r"<<-?\s*\S+", "", step.text).split()
     first_line = step.heredocs[0][0][1] if step.heredocs[0] else ""
     if not program and first_line.startswith("#!") and "sh" not in first_line:
         return [(step.line, first_line[2:].split()[-1])]
     if not program or posixpath.basename(program[0]) in ("bash", "sh"):
         return step.heredocs[0]
-    return [(step.line, " ".join(program))]
+    # The text of a heredoc is the input of one command, and the others on its line still run.
+    return [(step.line, re.sub(r"<<-?\s*\S+", "< heredoc", step.text))]

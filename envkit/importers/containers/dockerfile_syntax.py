@@ -9,29 +9,12 @@ from pathlib import Path
 from envkit.importers.containers.shell import Script
 from envkit.support.errors import InputError
 
-KEYWORDS = frozenset(
-    [
-        "ADD",
-        "ARG",
-        "CMD",
-        "COPY",
-        "ENTRYPOINT",
-        "ENV",
-        "EXPOSE",
-        "FROM",
-        "HEALTHCHECK",
-        "LABEL",
-        "MAINTAINER",
-        "ONBUILD",
-        "RUN",
-        "SHELL",
-        "STOPSIGNAL",
-        "USER",
-        "VOLUME",
-        "WORKDIR",
-    ]
+_KEYWORD = re.compile(
+    "ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|EXPOSE|FROM|HEALTHCHECK|LABEL|MAINTAINER|ONBUILD|RUN|SHELL|STOPSIGNAL"
+    "|USER|VOLUME|WORKDIR"
 )
-_HEREDOC = re.compile(r"""(?<![^\s\d])<<-?(["']?)([A-Za-z_]\w*)\1""")
+_HEREDOC = re.compile(r"""'[^']*'|"[^"]*"|\(\(.*?\)\)|(?<![^\s\d])<<-?\s*(["']?)([A-Za-z_][\w.-]*)\1""")
+"""The first three forms are text in which `<<` starts none."""
 _FLAG = re.compile(r"""\s*--([\w-]+)(?:=((?:"[^"]*"|\S)*))?(?=\s|$)""")
 
 
@@ -79,7 +62,7 @@ def instructions(text: str, path: Path) -> Iterator[Instruction]:
 def _instruction(pieces: list[tuple[int, str]], lines: Iterator[tuple[int, str]], path: Path) -> Instruction:
     first, text = pieces[0][0], "".join(piece for _, piece in pieces)
     word = (text.split() or [""])[0]
-    if (keyword := word.upper()) not in KEYWORDS:
+    if not _KEYWORD.fullmatch(keyword := word.upper()):
         shown = word if re.fullmatch(r"[\w&|.-]{1,30}", word) else "that"
         raise InputError(
             f"{path}, line {first}: '{shown}' is no Dockerfile instruction.",
@@ -96,7 +79,9 @@ def _instruction(pieces: list[tuple[int, str]], lines: Iterator[tuple[int, str]]
     instruction = Instruction(keyword, first, flags, rest)
     if keyword in ("RUN", "COPY", "ADD"):
         instruction.heredocs = [
-            _heredoc(found[2], lines, f"{path}, line {first}") for found in _HEREDOC.finditer(text)
+            _heredoc(found[2], lines, f"{path}, line {first}")
+            for found in _HEREDOC.finditer(text)
+            if found[2]
         ]
     return instruction
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from envkit.importers.containers.arguments import without_wrapper
 from envkit.importers.containers.copies import take_copies
-from envkit.importers.containers.state import Container
+from envkit.importers.containers.state import Clone, Container, Download
 from envkit.importers.draft import Selection
 from envkit.importers.foreign import is_secret, scrub
 from envkit.importers.known import known, matches
@@ -18,7 +18,7 @@ def finish(container: Container, context: Path) -> None:
     if draft.selection != Selection() and not container.has_project:
         raise InputError(
             f"There are no extras, groups or project to choose in {container.recipe}.",
-            remedy="Leave those options out: the recipe installs no project.",
+            remedy="Leave those options out: it installs no project.",
         )
     if container.python:
         allowed, reason, line = container.python
@@ -29,14 +29,31 @@ def finish(container: Container, context: Path) -> None:
         if not (name in known().variables.gpu_targets and draft.gpus):
             with draft.at(container.recipe, line):
                 take_variable(name, value, draft)
-    for clone in container.clones.values():
-        if not clone.is_installed:
-            with draft.at(container.recipe, clone.line):
-                draft.left_out(f"the clone of {clone.url}", "give it an entry under [sources] or [programs].")
+    for _, made in container.made:
+        if not made.is_installed:
+            kind = "clone" if isinstance(made, Clone) else "download"
+            item = f"the {kind} of {made.url}" if isinstance(made, Clone | Download) else "the built wheels"
+            with draft.at(container.recipe, made.line):
+                draft.left_out(item, "envkit did not follow it to an install. See [sources] and [programs].")
+    _keep_base_date(container)
     take_copies(container, context)
     # Recipes often install a project's dependencies first, and the project itself in a later step.
     installed = {f"{name} itself" for name in draft.sources}
     draft.notes = [note for note in draft.notes if note.kind == "changed" or note.item not in installed]
+
+
+def _keep_base_date(container: Container) -> None:
+    """The newest versions of what an old server needs often break it."""
+    draft, (date, line) = container.draft, container.base_date
+    if not date or "exclude-newer" in draft.settings:
+        return
+    with draft.at(container.recipe, line):
+        if draft.sources or any(r.specifier and r not in container.from_base for r in draft.dependencies):
+            reason = f'later steps may need newer ones. To hold them, set `exclude-newer = "{date}"`.'
+            draft.left_out("the versions that the base image has", reason)
+        else:
+            draft.settings["exclude-newer"] = date
+            draft.changed("exclude-newer", "it holds every package to about the time of the base image.")
 
 
 def take_command(command: list[str], folder: str, container: Container) -> None:
