@@ -98,17 +98,25 @@ class Stack:
             )
         return require_all_current(self._origin.definition())
 
-    def add(self, requirements: Iterable[str]) -> "Difference":
-        """Adds to the definition's `dependencies`, and locks it. If that fails, no file changes."""
+    def add(
+        self, requirements: Iterable[str], *, group: str | None = None, extra: str | None = None
+    ) -> "Difference":
+        """Adds to `dependencies`, a group or an extra, and locks. If that fails, no file changes."""
         from envkit.upkeep import dependencies
 
-        return dependencies.add(self._origin.definition(), requirements, self.cache)
+        return dependencies.add(
+            self._origin.definition(), requirements, self.cache, dependencies.Place(group, extra)
+        )
 
-    def remove(self, names: Iterable[str]) -> "Difference":
-        """Removes from the definition's `dependencies`, and locks it. If that fails, no file changes."""
+    def remove(
+        self, names: Iterable[str], *, group: str | None = None, extra: str | None = None
+    ) -> "Difference":
+        """Removes from the list that `add` would change, and locks. If that fails, no file changes."""
         from envkit.upkeep import dependencies
 
-        return dependencies.remove(self._origin.definition(), names, self.cache)
+        return dependencies.remove(
+            self._origin.definition(), names, self.cache, dependencies.Place(group, extra)
+        )
 
     def why(self, name: str, *, platform: str | None = None) -> list[Chain]:
         """Who needs a Python, Debian or conda package: chains from a requirement down to it."""
