@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from envkit.api.stack import Stack
+from envkit.cli.add import DevFlag, ExtraOption, GroupOption
 from envkit.cli.diff import show
 from envkit.cli.terminal import EnvironmentOption, JsonFlag, StackArgument
 
@@ -14,6 +15,10 @@ def command(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Packages among its dependencies.")],
     as_json: JsonFlag = False,
     environment: EnvironmentOption = None,
+    group: GroupOption = None,
+    dev: DevFlag = False,
+    extra: ExtraOption = None,
 ) -> None:
     """Remove Python packages from a definition, lock it again, and show what changed."""
-    show(Stack.open(reference, environment=environment).remove(names), as_json)
+    stack = Stack.open(reference, environment=environment)
+    show(stack.remove(names, group="dev" if dev else group, extra=extra), as_json)

@@ -206,15 +206,20 @@ def _source(name: str, stated: Stated, indexes: dict[str, dict[str, Any]]) -> di
     return keys
 
 
-def require_python(file: ProjectFile, python: str) -> None:
+def allows_python(file: ProjectFile, python: str) -> bool:
     text = file.content.project.requires_python if file.content.project else ""
     try:
         allowed = SpecifierSet(text)
     except InvalidSpecifier:
         raise InputError(f"{file.path}: project.requires-python: '{text}' is no version range.") from None
     releases = [python] if python.count(".") == 2 else [f"{python}.{patch}" for patch in range(30)]
-    if not any(release in allowed for release in releases):
+    return any(release in allowed for release in releases)
+
+
+def require_python(file: ProjectFile, python: str) -> None:
+    if file.content.project and not allows_python(file, python):
         raise InputError(
-            f"{file.path}: the project requires Python {text}, and the definition has {python}.",
+            f"{file.path}: the project requires Python {file.content.project.requires_python}, "
+            f"and the definition has {python}.",
             remedy="Change `python` under [tool.envkit], or `requires-python`.",
         )

@@ -60,6 +60,7 @@ class Uv(Foreign):
     constraint_dependencies: tuple[str, ...] = ()
     exclude_dependencies: tuple[str, ...] = ()
     dev_dependencies: tuple[str, ...] = ()
+    default_groups: tuple[str, ...] | str = ("dev",)
     no_build_isolation: bool = False
     no_build_isolation_package: tuple[str, ...] = ()
     environments: tuple[str, ...] | str = ()

@@ -180,7 +180,7 @@ class _File(NamedTuple):
 def load_stack(reference: str, environment: str | None = None, text: str | None = None) -> LoadedStack:
     """`text` stands in for the content of the definition's own file."""
     path = _locate(reference, Path(), "")
-    text = read_text(path) if text is None else text
+    text = read_text(path) if text is None else text.removeprefix("\ufeff")
     lock_path, own = _lock_path(path), _parse(path, text)
     environments = ("", *sorted(own.table.environments))
     environment = choose_environment(environment, environments, path)
