@@ -46,7 +46,8 @@ class Downloader:
 
     @classmethod
     def of(cls, cache: Cache, locked: Locked) -> "Downloader":
-        return cls(cache, Addresses.of_lock(cache.config, locked.lock.stack), locked.path, locked.foreign)
+        addresses = Addresses.of_lock(cache.config, locked.lock.stack, locked.foreign)
+        return cls(cache, addresses, locked.path, locked.foreign)
 
     def _default_index(self) -> str:
         """uv's answer, kept for as long as the same uv is installed."""

@@ -47,6 +47,7 @@ GIT = Kind("git", _CACHE, Group.DOWNLOADS, "checkout")
 WHEELS = Kind("wheels", _CACHE, Group.COMPILED, "wheel")
 PIECES = Kind("squashfs-pieces", _CACHE, Group.IMAGES, "piece")
 LAYERS = Kind("oci-layers", _CACHE, Group.IMAGES, "layer")
+PULLED_LAYERS = Kind("pulled-layers", _CACHE, Group.IMAGES)
 IMAGES = Kind("images", _CACHE, Group.IMAGES, written_in_place=True)
 OVERLAYS = Kind("overlays", _CACHE, Group.IMAGES, "tree")
 """They are unpacked, but a job's nodes bind them."""

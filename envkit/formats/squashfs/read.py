@@ -41,7 +41,7 @@ class _Extent(NamedTuple):
     lengths: tuple[int, ...]
 
 
-def _inflate(compression: int, data: bytes, limit: int) -> bytes:
+def inflate(compression: int, data: bytes, limit: int) -> bytes:
     if compression == fs.LZ4:
         return bytes(lz4.block.decompress(data, uncompressed_size=limit))
     if compression == fs.ZSTD:
@@ -100,7 +100,7 @@ class Squashfs:
     def _metadata(self, position: int) -> tuple[bytes, int]:
         word = int.from_bytes(self._read(position, 2), "little")
         data = self._read(position + 2, length := word & ~fs.METADATA_STORED)
-        plain = data if word & fs.METADATA_STORED else _inflate(self.head.compression, data, fs.METADATA_SIZE)
+        plain = data if word & fs.METADATA_STORED else inflate(self.head.compression, data, fs.METADATA_SIZE)
         if not plain:
             raise _Damage("a table is empty")
         return plain, position + 2 + length
@@ -109,9 +109,7 @@ class Squashfs:
         if length & ~fs.DATA_STORED > self.head.block_size:
             raise _Damage("a block is too large")
         data = self._read(position, length & ~fs.DATA_STORED)
-        return (
-            data if length & fs.DATA_STORED else _inflate(self.head.compression, data, self.head.block_size)
-        )
+        return data if length & fs.DATA_STORED else inflate(self.head.compression, data, self.head.block_size)
 
     def _fragment_extent(self, number: int) -> tuple[int, int]:
         """Its position, and its length as squashfs records it."""
