@@ -1,14 +1,15 @@
 """Making a SIF out of another form of an image, with no temporary tree."""
 
 import itertools
-from collections.abc import Callable, Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from envkit.formats import apptainer, sif
 from envkit.formats.apptainer import Launch
 from envkit.formats.image_files import find_image_info
+from envkit.formats.layer_pieces import Joining, write_piece
 from envkit.formats.nodes import File, Folder, walk
-from envkit.formats.oci_layers import stack
 from envkit.formats.oci_layout import Layout
 from envkit.formats.squashfs.blocks import Blocks, Store, storing
 from envkit.formats.squashfs.compression import DEFAULT, Compression
@@ -24,12 +25,19 @@ from envkit.support.streams import file_chunks, write_hashed
 
 
 def _write_sif(
-    fill: Callable[[Store], Folder], cpu: Cpu, metadata: bytes, path: Path, compression: Compression
+    fill: Callable[[Store], Folder],
+    cpu: Cpu,
+    metadata: bytes,
+    path: Path,
+    compression: Compression,
+    joining: Joining | None = None,
 ) -> str:
-    """`fill` stores each file and returns the outline. The headers are written last."""
+    """`fill` stores each file and returns the outline, after the blocks of `joining`. Headers come last."""
     blocks = Blocks([], [])
     with path.open("wb") as out:
         out.seek(len(sif.header_with(cpu, metadata, 0)) + SUPERBLOCK.size)
+        if joining:
+            joining.copy(out.write, blocks)
         with storing(out.write, blocks, compression) as store:
             root = fill(store)
         head, tail = frame(root, blocks, compression)
@@ -47,18 +55,37 @@ def sif_from_layers(
     origin: object,
     compression: Compression = DEFAULT,
 ) -> str:
-    """Each file goes from its layer straight into compressed blocks. Returns the SIF's digest."""
+    """Returns the SIF's digest."""
+    with tempfile.TemporaryDirectory(prefix=".layers.", suffix=".partial", dir=path.parent) as folder:
+        pieces = []
+        for number, layer in enumerate(layers):
+            pieces.append(Path(folder, str(number)))
+            write_piece(layer, pieces[-1], origin, compression)
+        return sif_from_pieces(pieces, config, cpu, path, origin, compression)
+
+
+def sif_from_pieces(
+    pieces: Sequence[Path],
+    config: ImageConfig,
+    cpu: Cpu,
+    path: Path,
+    origin: object,
+    compression: Compression,
+) -> str:
+    """`pieces` are the layers as `write_piece` wrote them. Returns the SIF's digest."""
     start = config.config or Process()
     entrypoint = start.entrypoint or ()
     command = start.cmd or (() if entrypoint else ("/bin/sh",))
     launch = Launch(config.env, start.labels or {}, entrypoint, command, start.working_dir or "")
+    joining = Joining(pieces, origin, compression)
+    joining.root.children.pop(apptainer.HOME, None)  # `furnish` replaces it.
 
     def fill(store: Store) -> Folder:
-        root = stack(layers, store, origin)
-        apptainer.furnish(root, launch, store)
-        return root
+        joining.store_the_rest(store)
+        apptainer.furnish(joining.root, launch, store)
+        return joining.root
 
-    return _write_sif(fill, cpu, apptainer.inspection(launch), path, compression)
+    return _write_sif(fill, cpu, apptainer.inspection(launch), path, compression, joining)
 
 
 def sif_from_layout(layout: Layout, cpu: Cpu, path: Path, compression: Compression = DEFAULT) -> str:

@@ -22,6 +22,8 @@ OPAQUE = ".wh..wh..opq"
 _MAX_LINKS = 40
 
 Member = tuple[list[str], tarfile.TarInfo, Iterator[bytes]]
+Stackable = tuple[list[str], tarfile.TarInfo, object]
+"""An entry's path, its header, and for a file its `File.content`."""
 
 
 def _refusal(origin: object, name: str, fault: str) -> InputError:
@@ -114,7 +116,7 @@ class _Stacker:
             elif isinstance(child := folder.children.get(name), Folder):
                 self.hide(child, child.children)
 
-    def node(self, member: tarfile.TarInfo, keep: Callable[[], object]) -> Node | None:
+    def node(self, member: tarfile.TarInfo, content: object) -> Node | None:
         mode, mtime = member.mode & 0o1777, int(min(member.mtime, 0xFFFFFFFF)) if member.mtime > 0 else 0
         if member.isdir():
             return Folder(mode | 0o700, mtime)
@@ -129,17 +131,28 @@ class _Stacker:
                 raise _refusal(self.origin, member.name, "is a hard link to a file that the image lacks")
             return same
         # Devices and pipes are left out: only root could create them, and engines bring their own.
-        return File(mode | 0o400, member.size, keep(), mtime) if member.isreg() else None
+        return File(mode | 0o400, member.size, content, mtime) if member.isreg() else None
 
 
 def stack(
     layers: Iterable[Iterable[bytes]], store: Callable[[Iterable[bytes], int], object], origin: object
 ) -> Folder:
     """The file system that `layers` make, lowest first. `store` takes each file's bytes and size."""
+    return stack_entries((stored(layer, store, origin) for layer in layers), origin)
+
+
+def stored(
+    layer: Iterable[bytes], store: Callable[[Iterable[bytes], int], object], origin: object
+) -> Iterator[Stackable]:
+    for parts, member, content in members(layer, origin):
+        yield parts, member, store(content, member.size) if member.isreg() else None
+
+
+def stack_entries(layers: Iterable[Iterable[Stackable]], origin: object) -> Folder:
     stacker = _Stacker(origin)
     for layer in layers:
         stacker.fresh.clear()
-        for parts, member, content in members(layer, origin):
+        for parts, member, content in layer:
             if not parts:
                 continue
             name = parts[-1]
@@ -147,7 +160,7 @@ def stack(
                 continue
             if name.startswith(WHITEOUT):
                 stacker.hide(folder, folder.children if name == OPAQUE else [name.removeprefix(WHITEOUT)])
-            elif node := stacker.node(member, lambda: store(content, member.size)):  # noqa: B023
+            elif node := stacker.node(member, content):
                 folder.put(name, node)
                 stacker.fresh.add((folder, name))
     return stacker.root

@@ -10,10 +10,10 @@ from envkit.formats import sif
 from envkit.formats.convert import sif_from_layers, sif_from_squashfs
 from envkit.formats.image_files import image_kind, read_image_info
 from envkit.formats.oci_layout import Layout
-from envkit.in_image.root.oci_writer import canonical
 from envkit.model import manifests
 from envkit.model.manifests import Descriptor, ImageConfig, Manifest, cpu_of, describe, verified
 from envkit.model.platforms import Cpu, parse_cpu
+from envkit.share import sif_parts
 from envkit.store import stamps
 from envkit.store.cache import Cache
 from envkit.support.errors import InputError
@@ -53,8 +53,8 @@ def _sif(path: Path, digest: str, origin: Path) -> Outgoing:
     layer = Descriptor(
         media_type=manifests.SIF_LAYER, digest=digest, size=path.stat().st_size, annotations=title
     )
-    platform = canonical(manifests.platform_of(cpu).model_dump())
-    config = describe(manifests.SIF_CONFIG, platform)
+    settings = sif_parts.config_of(path, manifests.platform_of(cpu))
+    config = describe(manifests.SIF_CONFIG, settings)
 
     def chunks() -> Iterable[bytes]:
         changed = InputError(
@@ -63,7 +63,7 @@ def _sif(path: Path, digest: str, origin: Path) -> Outgoing:
         return verified(file_chunks(path), layer, lambda: changed)
 
     manifest = Manifest(config=config, layers=(layer,)).encode()
-    blobs = [(config, lambda: [platform]), (layer, chunks)]
+    blobs = [(config, lambda: [settings]), (layer, chunks)]
     return Outgoing(cpu, "sif", origin, manifests.MANIFEST, manifest, list(blobs), path)
 
 

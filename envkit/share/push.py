@@ -13,12 +13,13 @@ from envkit.net.registry.referrers import Attachment, attach
 from envkit.net.registry.session import RefusedError, RegistryError
 from envkit.share.outgoing import Outgoing, PushFormat
 from envkit.support import parallel, progress
-from envkit.support.errors import EnvkitError, InputError
+from envkit.support.errors import FetchError, InputError
 from envkit.support.files import human_size
 
 log = logging.getLogger(__name__)
 
 UPLOADS = 3
+_LARGEST_BLOBS = {"ghcr.io": 10 << 30}
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,30 @@ def _others_at_tag(registry: Registry, images: list[Outgoing]) -> list[Descripto
         if platform is None or platform.os == "unknown" or cpu_of(other) in [image.cpu for image in images]:
             continue
         name = cpu_of(other) or platform.architecture
-        if (Manifest.parse(registry.read(other), reference).sif is None) == (images[0].format == "oci"):
-            log.info("Keeping the %s image that %s already has", name, reference)
-            kept.append(other)
-        else:
-            log.warning("%s loses its %s image: a tag holds SIFs or OCI images, not both.", reference, name)
+        if (Manifest.parse(registry.read(other), reference).sif is None) != (images[0].format == "oci"):
+            raise InputError(
+                f"{reference} would lose its {name} image: a tag holds SIFs or OCI images, not both.",
+                remedy=f"Use another tag, such as {reference.target}-{images[0].format}, or add --replace.",
+            )
+        kept.append(other)
     return kept
+
+
+def _kept(registry: Registry, images: list[Outgoing]) -> list[Descriptor]:
+    try:
+        return _others_at_tag(registry, images)
+    except FetchError as error:
+        message = f"Cannot add to what {registry.reference} holds now. {error.message}"
+        raise RegistryError(message, remedy="Push again, or overwrite the tag with --replace.") from None
+
+
+def _require_fitting(images: list[Outgoing], host: str) -> None:
+    largest = max(blob.size for image in images for blob, _ in image.blobs)
+    if largest > (limit := _LARGEST_BLOBS.get(host, largest)):
+        raise InputError(
+            f"{host} takes layers of up to {limit >> 30} GB, and this has one of {human_size(largest)}.",
+            remedy="A SIF is one layer, so push the stack with --format oci, or use another registry.",
+        )
 
 
 def _attach(registry: Registry, image: Outgoing, documents: Iterable[Attachment]) -> list[Attached]:
@@ -115,12 +134,10 @@ def _attach(registry: Registry, image: Outgoing, documents: Iterable[Attachment]
 
 def _tag(registry: Registry, images: list[Outgoing], replace: bool) -> str:
     tag = registry.reference.target
-    entries = [image.descriptor for image in images]
-    try:
-        entries += [] if replace else _others_at_tag(registry, images)
-    except EnvkitError as error:
-        message = f"Cannot add to what {registry.reference} holds now. {error.message}"
-        raise RegistryError(message, remedy="Push again, or overwrite the tag with --replace.") from None
+    others = [] if replace else _kept(registry, images)
+    for other in filter(cpu_of, others):
+        log.info("Keeping the %s image that %s already has", cpu_of(other), registry.reference)
+    entries = [*(image.descriptor for image in images), *others]
     if len(entries) == 1:
         return registry.put_manifest(tag, images[0].manifest, images[0].media_type).digest
     entries.sort(key=lambda entry: entry.platform.architecture if entry.platform else "")
@@ -146,10 +163,13 @@ def push_images(
     """The tag keeps its images for other CPUs, unless `replace`. Each image gets its `documents`."""
     if target.digest:
         raise InputError(f"{target} names a digest, and a push needs a tag.", remedy="Use REGISTRY/NAME:TAG.")
-    registry = connect(target, plain_http=plain_http, push=True)
+    registry = connect(target, plain_http=plain_http, push=True, typed=True)
     # A wrong address or password should show before a long build, not after it.
     registry.has_blob(describe(CONFIG, b"{}"))
     images = list(found)
+    _require_fitting(images, target.host)
+    if not replace:
+        _kept(registry, images)  # Refuses before the upload. The tag is read again when it is written.
     sent, skipped = _upload(registry, images)
     attachments = []
     for image in images:

@@ -59,16 +59,21 @@ def test_a_colleague_compiles_nothing_and_gets_the_same_digest(first, registry, 
     location = tmp_path / "wheels" if where == "folder" else f"{registry.host}/team/wheels"
     author, colleague = first.clone(), first.clone(without=("wheels", "assembled"))
     for user in (author, colleague):
-        user.configure(f'wheel-caches = ["{location}"]')
+        user.configure(f'share-local-wheels = true\nwheel-caches = ["{location}"]')
     assert author.build(env=registry.env, umask=0o077)["compiled"] == []
     result = colleague.build(env=registry.env)
     assert (result["compiled"], result["cached"], result["digest"]) == ([], ["tiny"], first.digest)
 
 
+def test_a_wheel_from_a_local_folder_stays_private_by_default(first, tmp_path):
+    first.clone().build(env={"ENVKIT_WHEEL_CACHES": tmp_path})
+    assert not os.listdir(tmp_path)
+
+
 def test_a_compiled_wheel_is_shared_and_fetch_only_takes_it(first, tmp_path):
     author, login_node = first.clone(without=("wheels",)), first.clone(only=("blobs",))
     for user in (author, login_node):
-        user.configure(f'wheel-caches = ["{tmp_path}"]')
+        user.configure(f'share-local-wheels = true\nwheel-caches = ["{tmp_path}"]')
     assert author.build()["compiled"] == ["tiny"]
     login_node.envkit("build", first.lock, "--fetch-only")
     assert os.listdir(login_node.root / "wheels") == os.listdir(author.root / "wheels")

@@ -16,7 +16,7 @@ import httpx
 
 from envkit.model.manifests import INDEXES, MANIFEST, MANIFESTS, MAX_DOCUMENT, Descriptor, describe, verified
 from envkit.net import http
-from envkit.net.registry.credentials import Credentials
+from envkit.net.registry.credentials import Credentials, untied_credentials
 from envkit.net.registry.reference import Reference, parse_reference
 from envkit.net.registry.session import RegistryError, Session, Transient, read_body
 from envkit.net.registry.uploads import Uploader
@@ -148,6 +148,25 @@ class Registry:
                 skip = max(0, skip - len(chunk))
         raise Transient("it ended early")
 
+    def read_range(self, blob: Descriptor, start: int, size: int) -> bytes | None:
+        """A stretch of the blob, not verified. None if the registry serves only whole blobs."""
+
+        def attempt() -> bytes | None:
+            headers, data = {"Range": f"bytes={start}-{start + size - 1}"}, bytearray()
+            with self._session.request(
+                "GET", f"blobs/{blob.digest}", headers=headers, also=[416]
+            ) as response:
+                if response.status_code != 206:
+                    return None
+                for chunk in response.iter_bytes():
+                    check_interrupt()
+                    data += chunk
+                    if len(data) > size:
+                        return None
+            return bytes(data)
+
+        return self._session.retrying(f"download {_short(blob)}", attempt)
+
     def download(self, blob: Descriptor, path: Path) -> None:
         """Writes the file whole and verified, or not at all."""
         with replacing(path) as staged, staged.open("wb") as out:
@@ -174,11 +193,17 @@ def connect(
     plain_http: bool = False,
     credentials: Credentials | None = None,
     push: bool = False,
+    typed: bool = False,
 ) -> Registry:
     """Uses HTTPS, or HTTP if asked or on loopback. The user's stored login is read when the registry asks.
 
     With `push`, the first token is already one for pushing. Quay makes a new repository when it gives such a
     token, and until then refuses every read.
+
+    `typed` says that the user named this registry in the command, so that a login with no host may go to it.
     """
     parsed = parse_reference(reference) if isinstance(reference, str) else reference
-    return Registry(Session(http.client(), parsed, plain_http=plain_http, credentials=credentials, push=push))
+    spare = untied_credentials() if typed else None
+    return Registry(
+        Session(http.client(), parsed, plain_http=plain_http, credentials=credentials, push=push, spare=spare)
+    )

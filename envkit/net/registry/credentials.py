@@ -39,7 +39,17 @@ def credential_files() -> list[Path]:
         Path(os.environ.get("XDG_RUNTIME_DIR") or home / ".config", "containers/auth.json"),
         home / ".config/containers/auth.json",
         Path(os.environ.get("APPTAINER_CONFIGDIR") or home / ".apptainer", "docker-config.json"),
+        Path(os.environ.get("SINGULARITY_CONFIGDIR") or home / ".singularity", "docker-config.json"),
     ]
+
+
+def untied_credentials() -> Credentials | None:
+    """Apptainer's and Singularity's variables, which do not say what registry they are for."""
+    for prefix in ("APPTAINER_DOCKER", "SINGULARITY_DOCKER"):
+        username, password = (os.environ.get(f"{prefix}_{key}") for key in ("USERNAME", "PASSWORD"))
+        if username and password:
+            return Credentials(username, password, f"{prefix}_USERNAME")
+    return None
 
 
 def find_credentials(reference: Reference) -> Credentials | None:

@@ -80,7 +80,10 @@ class Session:
         plain_http: bool,
         credentials: Credentials | None,
         push: bool = False,
+        spare: Credentials | None = None,
     ) -> None:
+        """`spare` is used only if there is no stored login, and the registry refuses a guest."""
+        self._spare, self._was_guest = spare, push
         self.reference, self._http, self._plain_http = reference, http, plain_http
         host = "registry-1.docker.io" if reference.host == DOCKER_HUB else reference.host
         try:
@@ -129,7 +132,7 @@ class Session:
         also: Collection[int] = (),
     ) -> Iterator[httpx.Response]:
         """One attempt, logged in. `path` is under the repository. Yields a success, or a status in `also`."""
-        for may_log_in in (True, False):
+        for may_log_in in (True, True, False) if self._spare else (True, False):
             used = self._authorization
             with contextlib.closing(self._send(method, path, headers or {}, body, used)) as response:
                 if response.status_code == 401 and may_log_in and self._is_registry(response.url):
@@ -219,7 +222,11 @@ class Session:
             if self._authorization != refused:
                 return  # another thread has just logged in
             self._credentials = self._credentials or find_credentials(self.reference)
-            if re.search(r"(?i)\bbearer\s", challenge):
+            wants_token = re.search(r"(?i)\bbearer\s", challenge)
+            if self._was_guest or not wants_token:
+                self._credentials = self._credentials or self._spare
+            self._was_guest = True
+            if wants_token:
                 if method not in ("GET", "HEAD"):
                     self._scope = f"repository:{self.reference.repository}:pull,push"
                 pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]*))', challenge)
@@ -241,6 +248,9 @@ class Session:
                 headers = {"Authorization": login.basic} if login else {}
                 response = self._exchange("GET", realm.copy_merge_params(query), headers, None)
             with contextlib.closing(response):
+                if response.status_code in (401, 403) and self._spare and not login:
+                    self._credentials = self._spare
+                    return self._token(challenge)
                 self._raise_for_status(response)
                 answer = json.loads(read_body(response))
             if re.fullmatch(r"[!-~]+", token := answer.get("token") or answer["access_token"]):

@@ -101,6 +101,9 @@ class Uploader:
                 if not answer.is_success:
                     raise _UploadLostError
                 answer.read()
+                # ECR has been seen to accept every chunk and keep only the first.
+                if (kept := _received(answer)) is not None and kept < end:
+                    raise RegistryError(f"{self._session.reference.host} kept {kept} of {end} bytes.")
                 return self._session.location(answer)
 
         return self._session.retrying(doing, attempt, lambda: have)
@@ -108,10 +111,14 @@ class Uploader:
     def _progress(self, upload: httpx.URL, assumed: int) -> tuple[httpx.URL, int]:
         """The upload's present address, and how many bytes the registry says that it has."""
         with self._session.request("GET", upload, also=_OUT_OF_STEP) as response:
-            found = re.fullmatch(r"(?:bytes=)?0-(\d{1,18})", response.headers.get("range", ""))
-            if not (response.is_success and found):
+            if not response.is_success or (have := _received(response)) is None:
                 return upload, assumed
-            if "location" in response.headers:
-                upload = self._session.location(response)
-            # The range names the last byte, and registries write 0-0 for none.
-            return upload, int(found[1]) + 1 if int(found[1]) else 0
+            return self._session.location(response) if "location" in response.headers else upload, have
+
+
+def _received(response: httpx.Response) -> int | None:
+    """How many bytes of an upload the registry says that it has."""
+    if not (found := re.fullmatch(r"(?:bytes=)?0-(\d{1,18})", response.headers.get("range", ""))):
+        return None
+    # The range names the last byte, and registries write 0-0 for none.
+    return int(found[1]) + 1 if int(found[1]) else 0

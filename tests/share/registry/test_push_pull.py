@@ -5,11 +5,14 @@ import subprocess
 import pytest
 
 from envkit import Image
-from envkit.formats.image_files import read_image_info
+from envkit.formats.image_files import read_image_file, read_image_info
+from envkit.formats.oci_layers import apply_layers
+from envkit.model.config import Config
 from envkit.model.platforms import CPUS
 from envkit.net.registry.client import connect
 from envkit.net.registry.images import resolve_image
-from envkit.share.pull import pull, unpack_image
+from envkit.share.pull import pull
+from envkit.store.cache import Cache
 from envkit.store.packing import pack
 from envkit.support.errors import FetchError, InputError
 from envkit.support.files import sha256_file
@@ -101,11 +104,77 @@ def test_one_tag_gathers_both_cpus_in_either_order(format, built, ref, cache, tm
         pull(ref, tmp_path, cache, platform="aarch64")
 
 
-def test_a_tag_never_mixes_sifs_with_oci_images(built, ref, cache, caplog):
-    push(built("oci", "aarch64"), ref, cache)
-    pushed = push(built("sif", "x86_64"), ref, cache)
+def test_a_tag_loses_its_other_cpu_only_with_replace(built, ref, cache):
+    before = push(built("oci", "aarch64"), ref, cache).digest
+    with pytest.raises(InputError, match="would lose its aarch64 image"):
+        push(built("sif", "x86_64"), ref, cache)
+    assert connect(ref).get_manifest("v1").descriptor.digest == before
+    pushed = push(built("sif", "x86_64"), ref, cache, replace=True)
     assert pushed.digest == pushed.images[0].digest
-    assert "loses its aarch64 image" in caplog.text
+
+
+@pytest.mark.parametrize("format", ["oci", "sif"])
+@pytest.mark.parametrize("serves_ranges", [True, False])
+def test_a_pull_after_one_changed_pin_fetches_little(
+    format, serves_ranges, registry, name, ref, cache, tmp_path
+):
+    large, sizes = make_tree(cache, "large", {"large": noise(12_000_000)}), []
+
+    def counting(exchange):
+        answer = exchange.ask_registry(Authorization=BASIC, **({} if serves_ranges else {"Range": None}))
+        sizes.append(len(answer[2]))
+        exchange.answer(*answer)
+
+    with proxy(registry, counting) as host:
+        for pin in (b"1", noise(5000)):
+            image = make_image(cache, make_tree(cache, "pin", {"pin": pin}), large)
+            digest = pack(image, format, tmp_path / "built", cache)
+            push(str(tmp_path / "built"), f"{ref}{len(pin)}", cache)
+            sizes.clear()
+            pulled = pull(f"{host}/{name}:v1{len(pin)}", tmp_path / "out", cache)
+    assert (sum(sizes) < 1_500_000) == (serves_ranges or format == "oci")
+    fresh = pull(f"{ref}5000", tmp_path / "fresh", Cache(Config(cache_dir=tmp_path / "other")))
+    assert pulled.path.read_bytes() == fresh.path.read_bytes()
+    assert format == "oci" or pulled.file_digest == digest
+
+
+def test_a_pulled_sif_has_no_byte_of_a_file_that_a_later_layer_deleted_or_replaced(ref, cache, tmp_path):
+    # Noise is stored as it is, so the file's bytes can be searched for.
+    small, large, old, kept = (noise(size, str(size)) for size in (900, 300_000, 800, 700))
+    lower = tar_layer(("a", kept), ("token", small), ("weights", large), ("b", old), ("c", large[::-1]))
+    upper = tar_layer((".wh.token", b""), (".wh.weights", b""), ("b", b"new"))
+    push(str(foreign_layout(tmp_path / "layout", {"x86_64": [lower, upper]}, {})), ref, cache)
+    path = pull(ref, tmp_path, cache).path
+    assert [part[:64] in path.read_bytes() for part in (small, large, large[-64:], old)] == [False] * 4
+    files = {name: read_image_file(path, f"/{name}") for name in "abc"}
+    assert files == {"a": kept, "b": b"new", "c": large[::-1]}
+
+
+def test_a_pull_replaces_only_an_image_of_its_own_repository(built, registry, cache, tmp_path):
+    ours, theirs = (f"{registry.host}/{team}/train:1" for team in ("ours", "theirs"))
+    push(built("oci"), ours, cache)
+    push(built("oci", pin=b"2"), theirs, cache)
+    first, second = (pull(name, tmp_path / "out", cache) for name in (ours, theirs))
+    assert first.file_digest == f"sha256:{sha256_file(first.path)}" and "theirs-train-1" in second.path.name
+    push(built("oci", pin=b"3"), ours, cache)
+    assert pull(ours, tmp_path / "out", cache).path == first.path
+    first.path.unlink()
+    first.path.write_text("the user's own")
+    with pytest.raises(InputError, match="Will not replace"):
+        pull(ours, tmp_path / "out", cache)
+
+
+def test_apptainers_login_goes_only_to_a_registry_that_the_user_typed(
+    built, ref, cache, tmp_path, monkeypatch
+):
+    env = log_in(tmp_path, "another.test")
+    for key, value in (
+        env | {"APPTAINER_DOCKER_USERNAME": USER, "APPTAINER_DOCKER_PASSWORD": PASSWORD}
+    ).items():
+        monkeypatch.setenv(key, value)
+    assert push(built("oci"), ref, cache).digest == pull(ref, tmp_path, cache).digest
+    with pytest.raises(FetchError, match="wants a login"):
+        connect(ref).get_manifest("v1")
 
 
 def test_stock_apptainer_and_podman_fetch_and_run_what_was_pushed(built, ref, cache, tmp_path):
@@ -143,7 +212,7 @@ def test_a_base_image_in_dockers_format_is_resolved_and_unpacked_for_each_cpu(re
         found = resolve_image(connect(ref), cpu)
         assert (found.cpu, found.config.env) == (cpu, {"A": "b=c"})
         pinned = connect(f"{ref}@{found.digest}")
-        unpack_image(pinned, resolve_image(pinned, cpu), tmp_path / cpu)
+        apply_layers(map(pinned.chunks, resolve_image(pinned, cpu).manifest.layers), tmp_path / cpu)
         assert listing(tmp_path / cpu) == {"cpu": file_entry(cpu.encode())}
 
 

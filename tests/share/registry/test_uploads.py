@@ -88,6 +88,17 @@ def test_a_registry_that_takes_no_chunks_gets_one_request(upload):
     assert upload(lambda it, _: it.command == "PATCH" and refuse(it, 405)) == ["0-119999", "0-99999", 300_000]
 
 
+def test_a_registry_that_keeps_only_the_first_chunk_is_noticed_at_the_second(upload):
+    def drop(exchange, seen):
+        if exchange.command != "PATCH" or seen[-1].startswith("0-"):
+            return False
+        exchange.body()
+        exchange.answer(202, {"Location": exchange.path, "Range": seen[-2]})
+        return True
+
+    assert upload(drop) == ["0-119999", "120000-239999", "0-99999", "100000-199999", 300_000]
+
+
 def test_a_registry_that_goes_down_is_given_up(upload):
     with pytest.raises(FetchError, match="in 4 attempts"):
         upload(lambda exchange, seen: len(seen) > 1 and refuse(exchange, 503))
