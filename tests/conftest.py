@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from envkit.model.config import Config
+from envkit.net import index_settings
 from envkit.store.cache import Cache
 from tests.helpers.tiny import first_user
 
@@ -30,6 +31,12 @@ def _apart_from_the_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ENVKIT_CONFIG", str(config))
         patch.setenv("ENVKIT_CACHE_DIR", str(kept))
+        # Stand-ins such as setuptools 1.0 would differ from the packages on a machine's extra indexes.
+        if index := index_settings.default():
+            patch.setenv("PIP_INDEX_URL", index)
+        patch.setenv("PIP_CONFIG_FILE", os.devnull)
+        for variable in ("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"):
+            patch.delenv(variable, raising=False)
         yield
 
 

@@ -26,12 +26,11 @@ _CALLS_A_LIBRARY = (
 _LONGEST_NAME = 32
 
 
-def imports_module(downloader: Downloader, wheel: Package, module: str) -> bool:
-    """Whether a file outside the top-level `module` imports it, or has its name in a string."""
+def imports_module(downloader: Downloader, wheel: Package, module: str, strings: bool = True) -> bool:
+    """Whether a file outside the top-level `module` imports it, or with `strings` has its name in one."""
     name = re.escape(module).encode()
-    use = re.compile(
-        rb"""^\s*(from\s+%b\b|import\s+([\w., ]+,\s*)?%b\b)|['"]%b['".:]""" % (name, name, name), re.M
-    )
+    statement = rb"^\s*(from\s+%b\b|import\s+([\w., ]+,\s*)?%b\b)" % (name, name)
+    use = re.compile(statement + (rb"""|['"]%b['".:]""" % name if strings else b""), re.M)
 
     def search(archive: zipfile.ZipFile) -> bool:
         for path in archive.namelist():
@@ -42,7 +41,9 @@ def imports_module(downloader: Downloader, wheel: Package, module: str) -> bool:
                 return True
         return False
 
-    return _answer(downloader, wheel, f"imports {module}", search)
+    return _answer(
+        downloader, wheel, f"imports {module}" if strings else f"has an import of {module}", search
+    )
 
 
 def is_self_contained(downloader: Downloader, wheel: Package, major: int) -> bool:
