@@ -100,16 +100,22 @@ class Addresses:
         """A named index takes its login from uv's variables, unless only a foreign lock names its host."""
         mirror = self.mirrors.get(f"index:{name}")
         url = _checked(mirror or self._named(self._indexes, name, "index"), f"The address of index:{name}")
-        variable = "UV_INDEX_" + re.sub(r"\W", "_", name).upper()
-        user, password = (
-            quote(os.environ.get(f"{variable}_{key}", ""), "") for key in ("USERNAME", "PASSWORD")
-        )
-        if not (user or password) or "@" in urlsplit(url).netloc:
-            return url
-        own = (*self.mirrors.values(), index_settings.default(), *(it.url for it in index_settings.extras()))
-        if self._foreign and _host(url) not in map(_host, filter(locations.is_well_formed, own)):
-            return url
-        return url.replace("://", f"://{user}:{password}@", 1)
+        if self._foreign:
+            own = (
+                *self.mirrors.values(),
+                index_settings.default(),
+                *(it.url for it in index_settings.extras()),
+            )
+            if _host(url) not in map(_host, filter(locations.is_well_formed, own)):
+                return url
+        return _with_uvs_login(url, name)
+
+    def of_setting(self, setting: index_settings.Setting) -> str:
+        """The address of an index in the user's settings, which may give it as a folder."""
+        url = setting.url if ":" in setting.url else Path(setting.url).absolute().as_uri()
+        url = _with_uvs_login(_checked(url, f"An index in {setting.where}"), setting.name)
+        learn_secrets(url)
+        return locations.without_last_slash(self.redirect(url))
 
     def _named(self, urls: Mapping[str, str], name: str, kind: str) -> str:
         if name not in urls:
@@ -173,6 +179,14 @@ class Addresses:
     def with_credentials(self, url: str, origin: str) -> str:
         """An index's credentials also go to its files, if they are on the same host."""
         return with_login_of(self.bases(origin)[0], url)
+
+
+def _with_uvs_login(url: str, name: str) -> str:
+    variable = "UV_INDEX_" + re.sub(r"\W", "_", name).upper()
+    user, password = (quote(os.environ.get(f"{variable}_{key}", ""), "") for key in ("USERNAME", "PASSWORD"))
+    if not (user or password) or "@" in urlsplit(url).netloc:
+        return url
+    return url.replace("://", f"://{user}:{password}@", 1)
 
 
 def with_login_of(index: str, url: str) -> str:

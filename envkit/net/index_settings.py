@@ -17,6 +17,8 @@ class Setting(NamedTuple):
     where: str
     """The variable or the file that names it."""
     is_default: bool
+    name: str = ""
+    """uv's name for it, which selects the variables with its login."""
 
 
 def default() -> str:
@@ -35,7 +37,8 @@ def _settings() -> Iterator[Setting]:
     for variable in (*defaults, "UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"):
         text = os.environ.get(variable, "").strip()
         for value in filter(None, [text] if variable in defaults else text.split()):
-            yield Setting(re.sub(r"^[\w.-]+=", "", value), variable, variable in defaults)
+            name = found[1] if (found := re.match(r"([\w.-]+)=", value)) else ""
+            yield Setting(value.removeprefix(f"{name}="), variable, variable in defaults, name)
     user = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
     named = os.environ.get("UV_CONFIG_FILE")
     for path in filter(
@@ -48,7 +51,7 @@ def _settings() -> Iterator[Setting]:
 def _of_uv(table: dict[str, Any], where: str) -> Iterator[Setting]:
     for index in table.get("index", []):
         if index.get("default") or not index.get("explicit"):
-            yield Setting(str(index["url"]), where, bool(index.get("default")))
+            yield Setting(str(index["url"]), where, bool(index.get("default")), index.get("name", ""))
     for keys in (table, table.get("pip", {})):
         if url := keys.get("index-url"):
             yield Setting(str(url), where, True)

@@ -14,6 +14,7 @@ from envkit.resolve.kept_pins import KeptPins, Resolved
 from envkit.resolve.named_sources import NamedSources
 from envkit.resolve.recipes import Recipes
 from envkit.resolve.uv import NeedsMetadata, Pin, Request, Uv
+from envkit.resolve.uv_failures import Unresolvable
 from envkit.resolve.variant_wheels import VariantWheels
 from envkit.store.downloads import CONNECTIONS, Downloader
 from envkit.support import parallel, progress
@@ -82,6 +83,10 @@ class CpuSolver:
         with self._solving:
             try:
                 return self._pins(request)
+            except Unresolvable as error:
+                for name in error.missing:
+                    self._files.users_indexes.require_same(name, ())
+                raise
             except FetchError:
                 if not self._offline:
                     raise

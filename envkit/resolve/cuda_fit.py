@@ -5,15 +5,13 @@ here looks at uv's answer and asks again. What the packages insist on is left fo
 """
 
 import datetime
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envkit.diagnose.refusals.cuda_faults import built_for, labelled_cuda
-from envkit.diagnose.refusals.wheel_contents import read_contents
+from envkit.diagnose.refusals.cuda_faults import labelled_cuda, wheel_cuda
 from envkit.model import cuda as cuda_table
 from envkit.model.lock import Package
 from envkit.resolve import index_files
@@ -21,8 +19,6 @@ from envkit.resolve.file_choice import FileChoice
 from envkit.resolve.uv import Pin, Request
 from envkit.store.downloads import Downloader
 from envkit.support.errors import InputError
-
-log = logging.getLogger(__name__)
 
 _CONTEMPORARY = datetime.timedelta(days=365)
 """To suit a torch, a package may go back to a release this much older than that torch, and no further."""
@@ -65,7 +61,6 @@ class CudaFit:
                 return pins
             torch = next((pin for pin in fitted if pin.name == "torch"), None)
             if torch and self._torch_cuda(torch) == wanted:
-                self._report(pins, fitted)
                 return fitted
             if not torch or "+" not in torch.version or torch.version in unfit:
                 return pins
@@ -78,9 +73,7 @@ class CudaFit:
         if (cuda := labelled_cuda(torch.version)) is not None:
             return cuda
         wheel = self.files.choose(torch)
-        if not isinstance(wheel, Package):
-            return None
-        return built_for(torch.version, read_contents([wheel], self.downloader)[wheel])
+        return wheel_cuda(wheel, self.downloader) if isinstance(wheel, Package) else None
 
     def _torch_builds(self, torch: Pin, allowed: SpecifierSet) -> dict[str, str | None]:
         """The CUDA of each release, newest first, as far as one that is not too new.
@@ -106,16 +99,6 @@ class CudaFit:
                 recent = index_files.versions_since(links, released - _CONTEMPORARY)
                 floors.append(f"{pin.name}>={min([Version(pin.version), *recent]).public}")
         return floors
-
-    def _report(self, before: Sequence[Pin], after: Sequence[Pin]) -> None:
-        chosen = {pin.name: pin.version for pin in after}
-        newest = next(pin for pin in before if pin.name == "torch")
-        moved = [
-            f"{pin.name} {chosen[pin.name]} in place of {pin.version}"
-            for pin in (newest, *_dependents(before, "torch"))
-            if chosen.get(pin.name, pin.version) != pin.version
-        ]
-        log.info("For CUDA %s on %s: %s.", self.cuda, self.files.cpu, ", ".join(moved))
 
     def fit_toolkit(self, request: Request, pins: list[Pin]) -> list[Pin]:
         """Moves NVIDIA's wheels back to the stack's toolkit, or to the nearest that the packages accept.

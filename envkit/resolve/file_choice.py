@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
@@ -10,17 +11,19 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit.in_image.common.index_pages import Link
-from envkit.model.cuda import is_nvidia_library
 from envkit.model.definition import Definition
 from envkit.model.lock import File, Package, Source
 from envkit.model.platforms import Cpu, marker_environment
 from envkit.resolve import index_files, sources
 from envkit.resolve.kept_pins import KeptPins
 from envkit.resolve.recipes import Recipes
+from envkit.resolve.users_indexes import UsersIndexes
 from envkit.resolve.uv import Pin
 from envkit.store.downloads import Downloader
 from envkit.support.errors import FetchError, InputError, NotFoundError
 from envkit.support.once import Once
+
+log = logging.getLogger(__name__)
 
 
 def as_package(name: str, version: str, file: File) -> Package:
@@ -76,6 +79,10 @@ class FileChoice:
         self._downloader, self._kept = downloader, kept
         self._assigned = {name: it.index for name, it in definition.sources_for(cpu).items() if it.index}
         self.once = once
+
+    @functools.cached_property
+    def users_indexes(self) -> UsersIndexes:
+        return UsersIndexes(self._definition, self._downloader)
 
     def origin_of(self, name: str) -> str:
         """The index that the definition assigns, or else the first that has the package, as in uv."""
@@ -202,11 +209,11 @@ class FileChoice:
                 remedy=f"Choose another version, or give `sources.{pin.name}` a git repository.",
                 cause="no-wheel-for-platform",
             )
-        # NVIDIA's libraries are held back on purpose, by torch or by `cuda`.
-        if not is_nvidia_library(pin.name):
-            bounds = users_bounds(self._definition, pin.name, self.cpu)
-            warn = functools.partial(index_files.warn_if_far_back, pin.name, link, links, bounds)
-            self.once.get(("far back", pin.name), warn)
+        if origin == "pypi":
+            self.users_indexes.require_same(pin.name, self.page(origin, pin.name), link.filename)
+            if self._definition.exclude_newer and not link.uploaded:
+                message = "`exclude-newer` lets %s pass, like any file that the default index gives no date."
+                self.once.get("undated", lambda: log.warning(message, link.filename))
         return self.lock_file(origin, link)
 
     def lock_file(self, origin: str, link: Link) -> File:

@@ -3,12 +3,10 @@
 import contextlib
 import datetime
 import functools
-import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from packaging import tags
-from packaging.specifiers import SpecifierSet
 from packaging.utils import (
     InvalidSdistFilename,
     InvalidWheelFilename,
@@ -20,13 +18,9 @@ from packaging.version import InvalidVersion, Version
 from envkit.in_image.common.index_pages import Link
 from envkit.model.platforms import Cpu
 
-log = logging.getLogger(__name__)
-
 Ranks = dict[tags.Tag, int]
 
 _WHEEL = re.compile(r"[^-]+-([^-]+)(?:-\d[^-]*)?-[^-]+-[^-]+-[^-]+\.whl")
-_FAR_BACK = datetime.timedelta(days=730)
-_MANY_RELEASES = 25
 
 
 @functools.cache
@@ -97,26 +91,3 @@ def best_file(links: Iterable[Link], version: str, ranks: Ranks) -> Link | None:
     if wheels:
         return max(wheels)[1]
     return min((link for link in files if not link.filename.endswith(".whl")), default=None)
-
-
-def warn_if_far_back(name: str, chosen: Link, links: Sequence[Link], allowed: SpecifierSet) -> None:
-    """Rather than fail, a resolver goes back to releases so old that they declare no conflict."""
-    version = version_of(chosen.filename)
-    dated = (
-        (version_of(link.filename), link)
-        for link in links
-        if link.uploaded > chosen.uploaded and not link.yanked
-    )
-    newer = {
-        v: link for v, link in dated if v and version and v > version and not v.is_prerelease and v in allowed
-    }
-    if (
-        chosen.uploaded
-        and len(newer) >= _MANY_RELEASES
-        and _uploaded(newer[max(newer)]) - _uploaded(chosen) > _FAR_BACK
-    ):
-        log.warning(
-            "%s went back to %s of %s, %d releases before %s. If that is not what you want, add a lower "
-            "bound to `constraint-dependencies`: the error will then name the conflict.",
-            *(name, version, chosen.uploaded[:10], len(newer), max(newer)),
-        )

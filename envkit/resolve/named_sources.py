@@ -72,7 +72,7 @@ class NamedSources:
 
     def open_extras(self, pins: Iterable[Pin]) -> bool:
         """States the extras of the held packages of which one is wanted. False if there are none."""
-        wanted = [pin for pin in pins if pin.lacks_extra and pin.name in self._unopened]
+        wanted = [pin for pin in pins if pin.unknown_extras and pin.name in self._unopened]
         for pin in wanted:
             self._unopened.remove(pin.name)
             declared = requires_dist(self.locked[pin.name], self._downloader)

@@ -1,10 +1,13 @@
 """Python packages for each CPU: those of the image, and those that each source is built with."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from envkit.model import cuda as cuda_table
 from envkit.model.definition import Definition
@@ -17,14 +20,19 @@ from envkit.resolve.build_recipes import Inference
 from envkit.resolve.cpu_solver import CpuSolver
 from envkit.resolve.cuda_fit import CudaFit
 from envkit.resolve.file_choice import FileChoice, users_bounds
+from envkit.resolve.going_back import held_back, solve_without_dodging
+from envkit.resolve.holds import Holds
 from envkit.resolve.kept_pins import KeptPins
 from envkit.resolve.kept_pins import Resolved as Resolved
 from envkit.resolve.recipes import Recipes
+from envkit.resolve.torch_followers import follow_torch
 from envkit.resolve.uv import Pin, Request, Uv
 from envkit.store.downloads import Downloader
 from envkit.support import parallel, progress
 from envkit.support.errors import InputError
 from envkit.support.once import Once
+
+log = logging.getLogger(__name__)
 
 _WORTH_A_LINE = 3
 """A resolution that takes more seconds than this is reported in logs too."""
@@ -96,21 +104,58 @@ class PythonResolver:
             return self._solve_image(request)
 
     def _solve_image(self, request: Request) -> Resolved:
-        definition, cpu, solver = self.definition, request.cpu, self._solvers[request.cpu]
-        fit = self.cuda_fit(cpu, self._with_implied)
+        cpu, solver = request.cpu, self._solvers[request.cpu]
         with progress.step(f"Resolving for {cpu}") as step:
             solver.named.load(self._needed_before(cpu))
-            pins = self._with_implied(request)
-            step.title = f"Fitting {len(pins)} packages to CUDA {definition.cuda} for {cpu}"
-            if "torch" not in solver.named.locked and not self._keeps_torch(request, pins):
-                pins = fit.fit_torch(request, pins, users_bounds(definition, "torch", cpu))
-            pins = fit.fit_toolkit(request, pins)
+            if self.downloader.cache.offline:
+                return self._fitted(request).image
+            holds = solve_without_dodging(request, self._fitted, self._held)
+            direct = set(map(requirement_name, self.definition.dependencies))
+            for line in held_back(request, holds, direct, self.kept.upgrade):
+                self._say(logging.INFO, f"Held back: {line}", cpu)
             if time.monotonic() - step.started > _WORTH_A_LINE:
-                step.summary = f"Resolved {len(pins)} packages for {cpu}"
-        return {
+                step.summary = f"Resolved {len(holds.image)} packages for {cpu}"
+        return holds.image
+
+    def _fitted(self, request: Request) -> Holds:
+        """The files of a resolution that suits the stack's CUDA and its torch."""
+        definition, cpu, solver = self.definition, request.cpu, self._solvers[request.cpu]
+        fit, files = self.cuda_fit(cpu, self._with_implied), self._files[cpu]
+
+        def with_torch(request: Request) -> list[Pin]:
+            pins = self._with_implied(request)
+            if "torch" in solver.named.locked or self._keeps_torch(request, pins):
+                return pins
+            return fit.fit_torch(request, pins, users_bounds(definition, "torch", cpu))
+
+        pins = follow_torch(
+            request, with_torch, files, solver.named.locked, solver.provided, definition.allow
+        )
+        pins = fit.fit_toolkit(request, pins)
+        image = {
             name: found.model_copy(update={"requires": _required_by(name, pins)})
             for name, found in solver.files(pins).items()
         }
+        self._warn_of_extras(
+            [pin for pin in pins if pin.origin and isinstance(image[pin.name], Package)], cpu
+        )
+        return self.holds(image, cpu)
+
+    def holds(self, image: Resolved, cpu: Cpu) -> Holds:
+        return Holds(self.definition, self.python, image, self._files[cpu], self.downloader)
+
+    def _warn_of_extras(self, pins: Sequence[Pin], cpu: Cpu) -> None:
+        """Projects drop extras that have become needless, so this is no error, here or in pip."""
+        requirements = map(Requirement, self.definition.dependencies)
+        asked = {(canonicalize_name(it.name), canonicalize_name(e)) for it in requirements for e in it.extras}
+        for pin in pins:
+            for extra in pin.unknown_extras:
+                if (pin.name, extra) in asked:
+                    self._say(logging.WARNING, f"{pin.name} {pin.version} has no extra '{extra}'.", cpu)
+
+    def _say(self, level: int, line: str, cpu: Cpu) -> None:
+        """Once, though both CPUs may find it."""
+        self._files[cpu].once.get(line, lambda: log.log(level, "%s", line))
 
     def _keeps_torch(self, request: Request, pins: Sequence[Pin]) -> bool:
         """While `cuda` stays, a locked torch stays, even one whose other CUDA the stack allows."""

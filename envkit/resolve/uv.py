@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 _GUARD = "import os, sys; 'get_interpreter_info' in ' '.join(sys.orig_argv) or os._exit(1)\n"
 _LONG_AGO = "2000-01-01T00:00:00Z"
 _PIN = re.compile(r"^([\w.-]+)(?:==(\S+)| @ (\S+)).*((?:\n[ ]+#.*)*)", re.MULTILINE)
-_ANSWER_FORMAT = 2
+_ANSWER_FORMAT = 3
 
 
 class Pin(NamedTuple):
@@ -53,8 +53,8 @@ class Pin(NamedTuple):
     origin: str
     """Empty for a package of the overlay."""
     required_by: tuple[str, ...] = ()
-    lacks_extra: bool = False
-    """Whether something asks for an extra that uv did not find in it."""
+    unknown_extras: tuple[str, ...] = ()
+    """Those that something asks for, and that uv did not find in it."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,10 @@ class Uv:
         path = self._answer_path(request)
         with contextlib.suppress(OSError, ValueError, TypeError):
             rows, stated = json.loads(path.read_bytes())
-            pins = [Pin(name, version, origin, tuple(by), lacks) for name, version, origin, by, lacks in rows]
+            pins = [
+                Pin(name, version, origin, tuple(by), tuple(extras))
+                for name, version, origin, by, extras in rows
+            ]
             if stated == self._what_was_stated(pins):
                 self._downloader.cache.touch(path)
                 return pins
@@ -227,7 +230,8 @@ class Uv:
             origin = origins.get(redact(index[1]).rstrip("/"), "") if index else ""
             # Each package that requires it is alone on a line. The input files come after an option.
             required_by = re.findall(r"#(?: via |[ ]{3})(\w[\w.-]*)$", comments, re.MULTILINE)
-            pins.append(Pin(name, version, origin, tuple(required_by), name in lacking))
+            extras = tuple(extra for owner, extra in lacking if owner == name)
+            pins.append(Pin(name, version, origin, tuple(required_by), extras))
         return pins
 
     def _address(self, origin: str) -> str:

@@ -30,6 +30,13 @@ class Unresolvable(InputError):
         super().__init__(f"{subject} cannot be resolved for {cpu}:\n{output}", remedy=remedy, cause=cause)
         self.output = output
 
+    @property
+    def missing(self) -> list[str]:
+        """The packages that no index has."""
+        return re.findall(
+            r"([\w.-]+)(?:\[[^]]*\])?(?:\{[^}]*\})? was not found in the package registry", self.output
+        )
+
     def mentions(self, name: str) -> bool:
         return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", self.output))
 
@@ -39,9 +46,9 @@ def lacks_dates(output: str) -> bool:
     return "is missing an upload date" in output
 
 
-def unknown_extras(output: str) -> set[str]:
-    """The packages of which something asks for an extra that they do not have."""
-    return set(re.findall(r"The package `([\w.-]+)==\S+` does not have an extra", output))
+def unknown_extras(output: str) -> list[tuple[str, str]]:
+    """Each package with an extra that something asks for and that it does not have."""
+    return re.findall(r"The package `([\w.-]+)==\S+` does not have an extra named `([\w.-]+)`", output)
 
 
 def yanked_pins(output: str) -> list[tuple[str, str]]:

@@ -129,6 +129,8 @@ def test_torch_serves_a_gpu_by_its_major_or_by_ptx(stack):
         ("cupy-cuda12x", "13.6.0", "wheel-built-for-other-cuda-major"),
         ("kernels", "1.0+cu128", "wheel-built-for-other-cuda-major"),
         ("kernels", "1.0+cu13torch2.1cxx11abitrue", "torch-abi-mismatch"),
+        ("kernels", "1.0+pt28cu130", "torch-abi-mismatch"),
+        ("torchcodec", "0.7.0", "torch-abi-mismatch"),
     ],
 )
 def test_a_package_for_another_cuda_or_torch_is_refused(stack, name, version, cause):
@@ -182,6 +184,33 @@ def test_a_shared_module_goes_to_the_package_that_imports_it_and_two_such_are_re
     assert omitted(stack.review()) == {"zebra": ("helpers.py",)}
     stack.wheel("second", files=package_files("second") | {"helpers.py": "3", "second/main.py": use})
     assert "first and second both install helpers.py" in stack.refusal().message
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "loser"),
+    [
+        ("SCALE = 1", "SCALE = 1000", None),
+        ("SCALE = 1", "", "zz"),
+        ("SCALE = 1", "__path__ = __import__('pkgutil').extend_path(__path__, __name__)", "zz"),
+        ("# A licence\n__version__ = '1'", "SCALE = 1", "aa"),
+        ("SCALE = 1", "'Its purpose.'\nSCALE  =  1", "aa"),
+    ],
+)
+def test_a_shared_init_file_is_a_clash_only_if_both_have_code_of_their_own(stack, first, last, loser):
+    stack.wheel("aa", files={"utils/__init__.py": first, "utils/a/__init__.py": ""})
+    stack.wheel("zz", files={"utils/__init__.py": last, "utils/z/__init__.py": ""})
+    if loser:
+        assert omitted(stack.review()) == {loser: ("utils/__init__.py",)}
+    else:
+        assert "aa and zz both install utils/__init__.py" in stack.refusal().message
+
+
+def test_a_folder_such_as_tools_is_no_clash_until_both_packages_import_theirs(stack):
+    stack.wheel("zz", files={"tools/convert.py": "A = 1", "zz.py": "key = 'tools'"})
+    stack.wheel("aa", files={"tools/convert.py": "A = 2", "aa.py": "from tools import convert"})
+    assert omitted(stack.review()) == {"zz": ("tools/convert.py",)}
+    stack.wheel("bb", files={"tools/convert.py": "A = 3", "bb.py": "import tools.convert"})
+    assert "aa and bb both install tools/convert.py" in stack.refusal().message
 
 
 def test_a_wheel_may_go_over_one_that_it_requires_or_can_stand_in_for(stack):

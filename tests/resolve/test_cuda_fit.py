@@ -125,3 +125,27 @@ def test_a_locked_wheel_of_a_later_toolkit_stays_until_it_is_upgraded(toolkit, r
 )
 def test_a_wheels_toolkit_is_told_from_its_version(name, version, expected):
     assert str(toolkit_of(name, version)) == expected
+
+
+@pytest.mark.parametrize(
+    ("dependencies", "expected"),
+    [
+        (["torch==2.10.0", "torchaudio"], {"torch": "2.10.0", "torchaudio": "2.10.0"}),
+        (["torch", "torchaudio", "torchcodec"], {"torchaudio": "2.10.0", "torchcodec": "0.10.0"}),
+        (["torch", "torchcodec==0.7.0"], {"torch": "2.8.0"}),
+        (["torch==2.8.0", "scatter"], {"scatter": "1.0+pt28cu128"}),
+        (["torch", "scatter"], {"scatter": "1.0+pt210cu128"}),
+    ],
+)
+def test_a_wheel_that_is_built_for_one_torch_follows_it(torches, index, resolve, dependencies, expected):
+    index.add(torch("2.8.0", "12.8"), wheel("torchaudio", "2.10.0", ["torch==2.10.0"]))
+    index.add(wheel("torchaudio", "2.11.0"), *(wheel("torchcodec", f"0.{n}.0") for n in (7, 10, 12)))
+    index.add(*(wheel("scatter", f"1.0+pt{label}cu128") for label in (28, 29, 210)))
+    assert resolve(cuda="12.8", dependencies=dependencies).python_versions(CPU).items() >= expected.items()
+
+
+def test_a_package_goes_back_years_with_the_torch_that_an_old_cuda_asks_for(torches, index, resolve):
+    index.add(torch("2.1.0", "12.1"), wheel("vision", "0.1", ["torch==2.1.0"]), date="2023-01-01")
+    index.add(*(wheel("vision", f"0.{n}", [f"torch==2.{n}.0"]) for n in (13, 14, 16)), date="2026-01-02")
+    versions = resolve(cuda="12.1", dependencies=["vision"]).python_versions(CPU)
+    assert (versions["torch"], versions["vision"]) == ("2.1.0", "0.1")

@@ -124,15 +124,6 @@ def test_the_api_locks_inside_a_running_event_loop_and_leaves_the_environment_al
         monkeypatch.undo()
 
 
-def test_going_far_back_is_a_warning(index, env, tmp_path):
-    index.add(wheel("lib", "1.0"), wheel("lib", "2.0"), wheel("app", "1"), date="2020-01-01")
-    index.add(*(wheel("app", str(version), ["lib<2"]) for version in range(2, 30)), date="2025-01-01")
-    assert (
-        "app went back to 1"
-        in envkit("lock", define(tmp_path, dependencies=["app", "lib>=2"]), env=env).stderr
-    )
-
-
 @pytest.mark.parametrize(
     ("keys", "cause", "expected"),
     [

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from envkit.diagnose.refusals.package_faults import label_faults
+from envkit.diagnose.refusals.torch_builds import label_faults
 from envkit.model.lock import Use
 from envkit.model.platforms import CPUS, host_cpu
 from envkit.resolve.kept_pins import Start
@@ -155,6 +155,43 @@ def test_a_date_that_hides_a_private_package_does_not_reveal_the_public_one(inde
         keys = {"index": [{"name": "site", "url": site.url, "explicit": explicit}]}
         with pytest.raises(InputError, match="ours"):
             resolve(dependencies=["ours"], sources={"ours": {"index": "site"}} if explicit else {}, **keys)
+
+
+@pytest.mark.parametrize("is_public_too", [True, False])
+@pytest.mark.parametrize(
+    ("variable", "text"),
+    [
+        ("UV_INDEX", "site={url}"),
+        ("PIP_EXTRA_INDEX_URL", "{url}/"),
+        ("PIP_CONFIG_FILE", "[install]\nextra-index-url =\n  {url}"),
+        ("UV_CONFIG_FILE", "[[index]]\nurl = '{url}'"),
+    ],
+)
+def test_an_index_in_the_users_settings_is_never_passed_over(
+    index, resolve, monkeypatch, tmp_path, variable, text, is_public_too
+):
+    index.add(*([wheel("ours", "1.0"), wheel("ours", "99.0")] if is_public_too else []))
+    with running_index("me:made-up-secret") as site:
+        site.add(wheel("ours", "1.0", files={"ours.py": "private"}))
+        text = text.format(url=site.url.replace("//", "//me:made-up-secret@"))
+        (tmp_path / "settings").write_text(text)
+        monkeypatch.setenv(variable, str(tmp_path / "settings") if variable.endswith("FILE") else text)
+        with pytest.raises(InputError, match="has its own ours") as caught:
+            resolve(dependencies=["ours"])
+    assert f'url = "{site.url}"' in caught.value.remedy
+
+
+def test_a_mirror_in_the_users_settings_or_an_index_of_the_definition_is_no_fault(
+    index, resolve, monkeypatch
+):
+    index.add(wheel("lib", "1.0"), wheel("lib", "2.0"), wheel("ours", "99.0"))
+    with running_index() as site:
+        site.add(wheel("lib", "1.0"), wheel("ours", "1.0"))
+        monkeypatch.setenv("UV_INDEX", site.url)
+        assert resolve(dependencies=["lib"]).python_versions(CPU) == {"lib": "2.0"}
+        for explicit, version in ((False, "1.0"), (True, "99.0")):
+            named = [{"name": "site", "url": site.url, "explicit": explicit}]
+            assert resolve(dependencies=["ours"], index=named).python_versions(CPU) == {"ours": version}
 
 
 def test_a_public_pin_moves_to_another_index_only_when_the_user_asks(index, resolve):

@@ -9,11 +9,12 @@ from packaging.version import Version
 
 from envkit.diagnose.audit.torch_build import CONFIG_HEADER, VERSION_FILE, torch_cuda, torch_targets
 from envkit.diagnose.refusals.refusal import Refusal
-from envkit.diagnose.refusals.wheel_contents import Contents
+from envkit.diagnose.refusals.wheel_contents import Contents, read_contents
 from envkit.in_image.common.gpu_targets import runs_on
 from envkit.model.cuda import capability, is_nvidia_library, table, toolkit_of
-from envkit.model.lock import Settings
+from envkit.model.lock import Package, Settings
 from envkit.model.platforms import Cpu
+from envkit.store.downloads import Downloader
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +79,13 @@ def built_for(version: str, contents: Contents) -> str | None:
     return labelled_cuda(version) if cuda is None else cuda
 
 
+def wheel_cuda(torch: Package, downloader: Downloader) -> str | None:
+    """Like `built_for`. The wheel is read only if its version has no label."""
+    if (cuda := labelled_cuda(torch.version)) is not None:
+        return cuda
+    return built_for(torch.version, read_contents([torch], downloader)[torch])
+
+
 def torch_faults(
     version: str, contents: Contents, stack: Settings, cpu: Cpu, compiles: bool = True
 ) -> Iterator[Refusal]:
@@ -127,7 +135,7 @@ def _family(name: str, version: str) -> tuple[str, int] | None:
     if found := _MAJOR_IN_NAME.fullmatch(name):
         return found[1], int(found[2])
     major = re.match(r"(1\d)\.", version) if _MAJOR_IS_VERSION.fullmatch(name) else None
-    major = major or re.search(r"\+(?:.*\.)?cu(?:da)?(1\d)", version)
+    major = major or re.search(r"\+(?:.*\.)?cu(?:da)?\.?(1\d)", version)
     return (name, int(major[1])) if major else None
 
 

@@ -1,8 +1,8 @@
-"""Faults between packages: recipes' rules, builds for another torch, and files installed twice."""
+"""Faults between packages: recipes' rules, and files installed twice."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -10,15 +10,15 @@ from packaging.utils import canonicalize_name
 
 from envkit.diagnose.audit import ownership
 from envkit.diagnose.refusals.cuda_faults import nearest_toolkit
-from envkit.diagnose.refusals.overlaps import Imports, overlaps
+from envkit.diagnose.refusals.overlaps import overlaps
 from envkit.diagnose.refusals.refusal import Refusal
 from envkit.diagnose.refusals.wheel_contents import Contents
 from envkit.model.lock import Lock, Package
 from envkit.model.platforms import Cpu
 from envkit.model.recipe import Rule
+from envkit.store.downloads import Downloader
 from envkit.support.errors import InputError
 
-_TORCH_LABEL = re.compile(r"\+.*(?:torch|pt)(\d\.\d+)")
 _ONE_PER_PROCESS = re.compile(r"/(libnccl|libcudnn)\.so\.\d+$")
 
 
@@ -80,23 +80,8 @@ def _breaches(
             )
 
 
-def label_faults(wheels: Sequence[Package], torch: str) -> Iterator[Refusal]:
-    """Prebuilt extensions name their torch in their version, as in `1.0+cu12torch2.8cxx11abiTRUE`."""
-    for wheel in wheels if torch else ():
-        # Some projects put the label in the file's name alone, and some in its metadata alone.
-        labels = (*wheel.filename.split("-")[1:2], wheel.version)
-        found = next(filter(None, map(_TORCH_LABEL.search, labels)), None)
-        if found and not f"{torch}.".startswith(f"{found[1]}."):
-            yield Refusal(
-                f"{wheel.filename} is built for torch {found[1]}, and the stack has torch {torch}.",
-                remedy=f"Let envkit compile {wheel.name} from its source, or require torch=={found[1]}.*.",
-                cause="torch-abi-mismatch",
-                packages=[wheel.name],
-            )
-
-
-def ownership_faults(wheels: Mapping[Package, Contents], imports: Imports | None = None) -> Iterator[Refusal]:
-    for overlap in overlaps(wheels, imports):
+def ownership_faults(wheels: Mapping[Package, Contents], downloader: Downloader) -> Iterator[Refusal]:
+    for overlap in overlaps(wheels, downloader):
         if not overlap.reason:
             first, second = names = sorted((overlap.kept.name, overlap.dropped.name))
             yield Refusal(

@@ -12,8 +12,9 @@ from envkit.diagnose.finding import is_allowed, split_allowance
 from envkit.diagnose.refusals import wheel_code
 from envkit.diagnose.refusals.cuda_faults import family_faults, toolchain_faults, torch_faults
 from envkit.diagnose.refusals.overlaps import overlaps
-from envkit.diagnose.refusals.package_faults import label_faults, ownership_faults, rule_faults
+from envkit.diagnose.refusals.package_faults import ownership_faults, rule_faults
 from envkit.diagnose.refusals.refusal import Refusal
+from envkit.diagnose.refusals.torch_builds import label_faults
 from envkit.diagnose.refusals.wheel_contents import Contents, read_contents
 from envkit.model import cuda
 from envkit.model.definition import Definition
@@ -97,9 +98,8 @@ def _faults(lock: Lock, downloader: Downloader, images: _Images, new_torch: bool
     for find in (_torch_faults, _version_faults) if new_torch else (_version_faults,):
         for cpu in images:
             yield from _with_chains(find(lock, cpu, downloader), lock, cpu)
-    imports = functools.partial(wheel_code.imports_module, downloader)
     for cpu, contents in images.items():
-        yield from _with_chains(ownership_faults(contents(), imports), lock, cpu)
+        yield from _with_chains(ownership_faults(contents(), downloader), lock, cpu)
 
 
 def _with_chains(faults: Iterable[Refusal], lock: Lock, cpu: Cpu) -> Iterator[Refusal]:
@@ -141,11 +141,10 @@ def _settle_overlaps(
     lock: Lock, downloader: Downloader, images: _Images, counts: Callable[..., bool]
 ) -> Lock:
     """Records in each wheel the files that it loses. One that `allow` waives keeps the plan's order."""
-    imports = functools.partial(wheel_code.imports_module, downloader)
     omitted: dict[str, set[str]] = defaultdict(set)
     notes = []
     for contents in images.values():
-        for overlap in overlaps(contents(), imports):
+        for overlap in overlaps(contents(), downloader):
             if not counts(overlap.dropped.name):
                 continue
             # A wheel that both CPUs share can lose files only to a package that both of them have.
