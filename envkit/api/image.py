@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from envkit.builder.reproduce import Verdict
     from envkit.check.check_report import Report
     from envkit.cluster.jobs import Submitted
-    from envkit.cluster.settings import CheckSettings, JobSettings
+    from envkit.cluster.settings import CheckSettings, JobSettings, LaunchSettings
     from envkit.container.options import RunSettings
     from envkit.diagnose.sizes import PackageSize
     from envkit.share.push import Pushed
@@ -113,6 +113,13 @@ class Image(Auditable):
 
         settings.setdefault("editable", self._editable)
         return make_job(self._source, _words(command), settings)
+
+    def launch(self, command: Sequence[str] = (), **settings: "Unpack[LaunchSettings]") -> int:
+        """Runs the command as a job would, in the allocation that this process is in. Returns its status."""
+        from envkit.cluster.jobs import launch
+
+        settings.setdefault("editable", self._editable)
+        return launch(self._source, _words(command), settings)
 
     def push(
         self,

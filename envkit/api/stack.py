@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
 from envkit.api.image import Image
 from envkit.api.opening import cache_for
@@ -20,6 +20,7 @@ from envkit.support.files import StrPath
 from envkit.support.linux import require_linux
 
 if TYPE_CHECKING:
+    from envkit.cluster.settings import QueueSettings
     from envkit.export.venv import Environment
     from envkit.plan.diff import Difference
     from envkit.share.bundle_format import Manifest
@@ -142,10 +143,11 @@ class Stack:
         platform: str | None = None,
         engine: str | None = None,
         slurm: bool = False,
-        site: str | None = None,
         compression: str | None = None,
+        **queue: "Unpack[QueueSettings]",
     ) -> Build:
         """Writes `NAME-CPU.FORMAT` for each format, into `out` or else the cache."""
+        from envkit.cluster.settings import require_queue_settings
         from envkit.store.packing import parse_compression, parse_formats
 
         require_linux("Building")
@@ -153,14 +155,13 @@ class Stack:
         codec = parse_compression(compression, kinds)
         if engine and slurm:
             raise InputError("--slurm does not go with --engine.", remedy="Drop --engine.")
-        if site and not slurm:
-            raise InputError("--site goes only with --slurm.", remedy="Add --slurm, or drop --site.")
+        require_queue_settings(queue, slurm)
         folder, builder = None if out is None else Path(out), self._built(platform).builder()
         with self.cache.in_use():
             if slurm:
                 from envkit.cluster.build import compile_on_slurm
 
-                compile_on_slurm(builder, site)
+                compile_on_slurm(builder, queue)
             if engine:
                 from envkit.render.engines import build_with_engine
 

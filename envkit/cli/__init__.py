@@ -34,6 +34,7 @@ COMMANDS = {
     "export": "Write a pylock, an SBOM, a module file, a Jupyter kernel and more.",
     "env": "Make an ordinary virtual environment from a stack.",
     "job": "Write or submit a Slurm or PBS job.",
+    "launch": "Run a command on the nodes of this allocation.",
     "sites": "List the clusters that --site knows.",
     "cache": "Show, prune or verify the cache.",
     "schema": "Print the JSON Schema of definitions.",

@@ -5,6 +5,7 @@ import typer
 
 from envkit.api.opening import open_cache
 from envkit.api.stack import Stack
+from envkit.cli.job import AccountOption, DirectiveOption, QueueOption, SiteOption, TimeOption
 from envkit.cli.terminal import EnvironmentOption, JsonFlag, PlatformOption, report
 from envkit.support.errors import InputError
 
@@ -36,9 +37,11 @@ def command(
         list[str] | None, typer.Option(metavar="NAME", help="Only compile this package.")
     ] = None,
     slurm: Annotated[bool, typer.Option("--slurm", help="Compile in parallel Slurm jobs.")] = False,
-    site: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The config's site profile, for --slurm.")
-    ] = None,
+    site: SiteOption = None,
+    account: AccountOption = None,
+    queue: QueueOption = None,
+    time: TimeOption = None,
+    directive: DirectiveOption = None,
     json: JsonFlag = False,
     compression: Annotated[
         str | None,
@@ -69,7 +72,17 @@ def command(
         report({"images": [], "wheels": wheels}, json, *wheels.values())
     else:
         built = stack.build(
-            formats, out, platform=platform, engine=engine, slurm=slurm, site=site, compression=compression
+            formats,
+            out,
+            platform=platform,
+            engine=engine,
+            slurm=slurm,
+            site=site,
+            account=account,
+            queue=queue,
+            time=time,
+            directives=directive or (),
+            compression=compression,
         )
         keys = ("platform", "format", "path", "digest", "compression")
         images = [{key: getattr(image, key) for key in keys} for image in built]

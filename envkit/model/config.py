@@ -59,6 +59,8 @@ class Site(Model):
     queue_is_qos: bool = False
     gpus_per_node: int | None = Field(default=None, ge=0)
     cpus_per_gpu: int | None = Field(default=None, ge=1)
+    default_memory: bool = False
+    """For Slurm: leave the memory of a whole node to the site, which refuses `--mem=0`."""
     reverse_gpus: bool = False
     """Whether a node numbers its GPUs in the opposite order to the cores that are nearest to them."""
     select: str = ""

@@ -3,15 +3,15 @@
 Each file appears where an installation would have put it, so the image needs no hook for this.
 """
 
-import contextlib
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envkit.container.folders import NamesIn, listing
 from envkit.container.options import RunOptions
 from envkit.sandbox.runner import Bind
 from envkit.sandbox.skeleton import resolve
@@ -21,15 +21,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-NamesIn = Callable[[str], set[str] | None]
-"""Gives the names in a folder of the image, or nothing if that path is no folder."""
-
 
 def with_overlays(options: RunOptions, overlays: Sequence["Overlay"], image: Path) -> RunOptions:
     """`image` is a root folder, a SIF or a squashfs. The user's own binds and variables still win."""
     if not overlays:
         return options
-    with _listing(image) as names_in:
+    with listing(image) as names_in:
         binds = [bind for overlay in overlays for bind in _binds(overlay, "", functools.cache(names_in))]
     env = {name: value for overlay in overlays for name, value in overlay.env.items()}
     return replace(options, binds=(*binds, *options.binds), env={**env, **options.env}, with_packages=())
@@ -50,19 +47,3 @@ def _binds(overlay: "Overlay", folder: str, names_in: NamesIn) -> Iterator[Bind]
             yield Bind(host, inside)
         elif not name.startswith("__init__."):  # Packages that share a folder each bring one.
             log.warning("--with: the image has its own %s, which stays.", inside)
-
-
-@contextlib.contextmanager
-def _listing(image: Path) -> Iterator[NamesIn]:
-    def names_in(inside: str) -> set[str] | None:
-        folder = image / inside.lstrip("/")
-        return set(os.listdir(folder)) if not folder.is_symlink() and folder.is_dir() else None
-
-    if image.is_dir():
-        yield names_in
-        return
-    from envkit.formats.image_files import squashfs_start
-    from envkit.formats.squashfs.read import reading
-
-    with reading(image, squashfs_start(image)) as squashfs:
-        yield squashfs.names_in

@@ -55,6 +55,7 @@ KERNELS = Kind("kernels", _CACHE, Group.KERNELS, written_in_place=True, limit=5 
 """A folder of archives for each key, which a job's nodes write."""
 JOBS = Kind("jobs", _CACHE, Group.RECORDS, written_in_place=True)
 """A folder for each job through which envkit and the nodes pass files."""
+JOB_FILES = Kind("job-files", _CACHE, Group.RECORDS)
 LOGS = Kind("logs", _CACHE, Group.RECORDS)
 ASSEMBLED = Kind("assembled", _CACHE, Group.RECORDS, "json")
 AUDITED = Kind("audited", _CACHE, Group.RECORDS)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envkit.diagnose.doctor import ask
-from envkit.diagnose.doctor.fabric import Fabric, read_fabric
 from envkit.diagnose.doctor.fit import forward_compatible
 from envkit.diagnose.doctor.leaks import leaking_variables
 from envkit.diagnose.doctor.nvidia import Nvidia, probe_nvidia, read_nvidia
 from envkit.diagnose.doctor.storage import Space, folder_from, jit_folder, space_at, text_of
 from envkit.in_image.common.driver import Driver
 from envkit.in_image.common.resources import free_memory, usable_cores
+from envkit.in_image.running.fabric import Fabric, read_fabric
 from envkit.model.config import Config
 
 ENGINES = ("bwrap", "apptainer", "singularity", "podman", "docker", "enroot", "nix")
