@@ -1,4 +1,4 @@
-"""Judging what `templates/jobs/all_reduce.py` found on each node."""
+"""Judging what `in_image/running/all_reduce.py` found on each node."""
 
 import re
 import statistics
@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from envkit.check.check_report import CheckResult, NetworkReport, explained
 from envkit.diagnose.causes import catalogue
 from envkit.in_image.common import layout
+from envkit.in_image.running.network import FELL_BACK
 from envkit.model import fabrics
 from envkit.support import shipped
 from envkit.support.files import MIB, human_size
@@ -53,9 +54,9 @@ class Rank:
 class NodeResult:
     backend: str
     network: str
-    """The one that the job script expected, or `none` on a single node."""
+    """The one that the task expected, or `none` on a single node."""
     fault: str
-    """Why the job script could not bring that network in, as `[CAUSE]: NODE: TEXT`."""
+    """Why the task could not bring that network in, as `[CAUSE]: NODE: TEXT`."""
     nccl_net: str
     locked_memory: int
     """Negative if there is no limit."""
@@ -70,7 +71,7 @@ class NodeResult:
 
 def command(gpus: int, seconds: int) -> list[str]:
     """It travels as text, so that it also runs in images that an earlier envkit built."""
-    program = (shipped.TEMPLATES / "jobs/all_reduce.py").read_text()
+    program = (shipped.INSIDE / "running/all_reduce.py").read_text()
     return [layout.PYTHON, "-c", program, str(gpus), str(seconds)]
 
 
@@ -136,11 +137,11 @@ def network_check(result: NodeResult, network: NetworkReport, *, demanded: bool)
     if not result.on_gpus:
         return CheckResult(name, "skipped", False, f"NCCL did not run; it would use {expected.title}")
     if refusal := next((rank.refusal for rank in result.ranks if rank.refusal), ""):
-        return _failed(name, True, f"NCCL could not start {expected.title}: {refusal}", fabrics.FELL_BACK)
+        return _failed(name, True, f"NCCL could not start {expected.title}: {refusal}", FELL_BACK)
     if not all(rank.network for rank in result.ranks):
         return CheckResult(name, "failed", True, "NCCL's log does not say which network it used")
     if result.network != "tcp" and not all(_is_on(rank, expected, result.nccl_net) for rank in result.ranks):
-        return _failed(name, True, f"{used}, and {expected.title} was expected", fabrics.FELL_BACK)
+        return _failed(name, True, f"{used}, and {expected.title} was expected", FELL_BACK)
     return CheckResult(
         name, "passed", True, f"{used}, {'with' if network.gpudirect else 'without'} GPUDirect"
     )

@@ -61,6 +61,7 @@ def command(
 
     Exit status: 0 passed, 1 a check failed, 3 GPU checks could not run and --no-gpu was not given.
     """
+    settings = run_settings(runner, bind, env, editable, None, with_packages, in_job=slurm)
     report = Image.open(image, environment=environment, platform=platform, editable=editable or ()).check(
         gpu=not no_gpu,
         only=only or (),
@@ -75,7 +76,7 @@ def command(
         queue=queue,
         time=time,
         directives=directive or (),
-        **run_settings(runner, bind, env, editable, None, with_packages),
+        **settings,
     )
     emit(asdict(report)) if as_json else show(report)
     raise typer.Exit(report.status)

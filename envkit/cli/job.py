@@ -27,21 +27,30 @@ TimeOption = Annotated[str | None, typer.Option("--time", metavar="HH:MM:SS", he
 DirectiveOption = Annotated[
     list[str] | None, typer.Option("--directive", metavar="OPTION", help="One more #SBATCH or #PBS line.")
 ]
+JobCommand = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- CMD...]", help="The default is the image's `command`.")
+]
+CpusOption = Annotated[int | None, typer.Option("--cpus-per-node", min=1, metavar="N", help="Cores a node.")]
+RuntimeOption = Annotated[
+    str | None,
+    typer.Option("--runtime", metavar="NAME", help="apptainer, pyxis, container-engine or podman-hpc."),
+]
+LaunchOption = Annotated[
+    str,
+    typer.Option("--launch", metavar="WAY", help="node: one task a node; gpu: one a GPU; mpi: through MPI."),
+]
+SnapshotFlag = Annotated[bool, typer.Option("--snapshot", help="Run the project's files as they are now.")]
 
 
 def command(
     image: ImageArgument,
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- CMD...]", help="The default is the image's `command`.")
-    ] = None,
+    words: JobCommand = None,
     nodes: NodesOption = 1,
     gpus_per_node: GpusOption = None,
-    cpus_per_node: Annotated[int | None, typer.Option(min=1, metavar="N", help="Cores a node.")] = None,
+    cpus_per_node: CpusOption = None,
     site: SiteOption = None,
     scheduler: Annotated[str | None, typer.Option(metavar="NAME", help="slurm or pbs.")] = None,
-    runtime: Annotated[
-        str | None, typer.Option(metavar="NAME", help="apptainer, pyxis, container-engine or podman-hpc.")
-    ] = None,
+    runtime: RuntimeOption = None,
     account: AccountOption = None,
     queue: QueueOption = None,
     time: TimeOption = None,
@@ -56,15 +65,15 @@ def command(
     wait: Annotated[bool, typer.Option("--wait", help="Submit it, and end with its exit status.")] = False,
     as_json: JsonFlag = False,
     network: NetworkOption = None,
-    launch: Annotated[
-        str, typer.Option(metavar="WAY", help="node: one task a node; gpu: one a GPU; mpi: through MPI.")
-    ] = "node",
+    launch: LaunchOption = "node",
+    snapshot: SnapshotFlag = False,
     group: Annotated[str | None, typer.Option(metavar="NAME", help="For PBS: -W group_list.")] = None,
     filesystems: Annotated[str | None, typer.Option(metavar="A:B", help="For PBS: -l filesystems.")] = None,
     with_packages: WithOption = None,
     environment: EnvironmentOption = None,
 ) -> None:
     """Print, write or submit a script that runs a command on a cluster's nodes, inside an image."""
+    settings = run_settings(None, bind, env, editable, None, with_packages, in_job=True)
     done = Image.open(image, environment=environment, platform=platform, editable=editable or ()).job(
         words or (),
         name=name,
@@ -83,9 +92,10 @@ def command(
         wait=wait,
         network=network,
         launch=launch,
+        snapshot=snapshot,
         group=group,
         filesystems=filesystems,
-        **run_settings(None, bind, env, editable, None, with_packages),
+        **settings,
     )
     lines = [done.job or done.script.rstrip("\n")] if done.job or not out else []
     report(asdict(done), as_json, *lines)

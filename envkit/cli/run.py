@@ -6,9 +6,8 @@ import typer
 
 from envkit.api.image import Image
 from envkit.cli.terminal import EnvironmentOption, ImageArgument, PlatformOption
-from envkit.container.options import RunSettings, parse_variables
+from envkit.container.options import RunSettings, parse_variables, read_settings
 
-CommandArgument = Annotated[list[str], typer.Argument(metavar="-- CMD...", help="The command and its words.")]
 OptionalCommand = Annotated[
     list[str] | None, typer.Argument(metavar="[-- CMD...]", help="The command and its words.")
 ]
@@ -19,7 +18,10 @@ RunnerOption = Annotated[
 BindOption = Annotated[
     list[str] | None, typer.Option("--bind", "-B", metavar="SRC[:DEST[:ro]]", help="Show a host path inside.")
 ]
-EnvOption = Annotated[list[str] | None, typer.Option("--env", metavar="NAME=VALUE", help="Set a variable.")]
+EnvOption = Annotated[
+    list[str] | None,
+    typer.Option("--env", metavar="NAME[=VALUE]", help="Set a variable, or pass the host's."),
+]
 EditableOption = Annotated[
     list[str] | None,
     typer.Option("--editable", metavar="DIR", help="Put a checkout ahead of the image's packages."),
@@ -39,8 +41,10 @@ def run_settings(
     editable: list[str] | None,
     pwd: str | None = None,
     with_packages: list[str] | None = None,
+    in_job: bool = False,
 ) -> RunSettings:
-    return RunSettings(
+    """Call it before opening the image, which may lock, so that a bad option is refused at once."""
+    settings = RunSettings(
         runner=runner,
         binds=bind or (),
         env=parse_variables(env or ()),
@@ -48,6 +52,8 @@ def run_settings(
         pwd=pwd,
         with_packages=with_packages or (),
     )
+    read_settings(settings, on_this_host=not in_job)
+    return settings
 
 
 def command(

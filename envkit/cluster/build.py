@@ -13,7 +13,8 @@ from envkit.cluster.schedulers import slurm
 from envkit.cluster.schedulers.interface import require
 from envkit.cluster.schedulers.slurm_cpus import node_kinds
 from envkit.cluster.script import compile_script
-from envkit.cluster.site import load_slurm_site
+from envkit.cluster.settings import QueueSettings
+from envkit.cluster.site import require_slurm, site_with
 from envkit.model.config import Site
 from envkit.model.lock_file import write_lock
 from envkit.store import kinds
@@ -25,10 +26,10 @@ log = logging.getLogger(__name__)
 DEFAULT_CORES = 16
 
 
-def compile_on_slurm(builder: Builder, site: str | None) -> None:
+def compile_on_slurm(builder: Builder, settings: QueueSettings) -> None:
     """Returns once every wheel and program is in the cache, which the nodes share. It fetches for them."""
     locked, platform, cache = builder.locked, builder.cpu, builder.cache
-    profile = load_slurm_site(cache.config, site, gpus_per_node=0)
+    site = require_slurm(site_with(cache.config, {**settings, "gpus_per_node": 0}))
     require("sbatch")
     builder.fetch()
     wanted = {job.name: job for job in builder.pending()}
@@ -45,14 +46,14 @@ def compile_on_slurm(builder: Builder, site: str | None) -> None:
         for name in graphlib.TopologicalSorter(needs).static_order():
             memory = wanted[name].job["memory_per_job"]
             command = [*build, f"--platform={platform}", "--offline", f"--compile-only={name}"]
-            script = compile_script(command, _directives(profile, name, memory, cache.config.jobs), profile)
+            script = compile_script(command, _directives(site, name, memory, cache.config.jobs), site)
             options = ["--export=ALL", f"--output={str(folder).replace('%', '%%')}/{name}.log"]
             if earlier := ":".join(jobs[need] for need in needs[name]):
                 options += [f"--dependency=afterok:{earlier}", "--kill-on-invalid-dep=yes"]
             jobs[name] = slurm.submit(script, options)
             submitted.append(jobs[name])
             log.info("Submitted job %s to compile %s.", jobs[name], name)
-        endings = slurm.wait(submitted)
+        endings = {job: states[0] for job, states in slurm.wait(submitted).items()}
     faults = [
         _fault(name, job, endings[job], folder / f"{name}.log")
         for name, job in jobs.items()
@@ -78,7 +79,7 @@ def _directives(site: Site, name: str, gib_per_core: float, cores: int | None) -
     return [*memory, *slurm.directives(site, f"envkit-{name}", 1, cores)]
 
 
-def _fault(name: str, job: str, ending: slurm.Ending, output: Path) -> str:
+def _fault(name: str, job: str, ending: slurm.JobState, output: Path) -> str:
     if not output.exists():
         return f"Job {job} for {name} ended as {ending.state} and left no output."
     lines = output.read_text(errors="replace").strip().splitlines()[-12:]

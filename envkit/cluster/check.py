@@ -15,9 +15,10 @@ from envkit.check.all_reduce import NodeResult
 from envkit.check.check_report import CheckResult, NetworkReport, Report, explained, read_report
 from envkit.check.checks import RUNNER, Selection
 from envkit.cluster.image import JobImage
+from envkit.cluster.job import Job
 from envkit.cluster.schedulers import slurm
-from envkit.cluster.schedulers.interface import ask
-from envkit.cluster.script import Job, job_script
+from envkit.cluster.schedulers.interface import Share
+from envkit.cluster.script import job_script
 from envkit.container.description import Container
 from envkit.model.config import Site
 from envkit.store import kinds
@@ -57,7 +58,8 @@ class Allocation:
     image: JobImage
     site: Site
     container: Container
-    variables: dict[str, str]
+    cache: Cache
+    share: Share
     folder: Path
     patience: int
     """Seconds that the others get once one node has finished, so that a hung node does not hang the check."""
@@ -75,12 +77,18 @@ class Allocation:
         container = self.container
         if port:
             container = replace(container, env={**container.env, "MASTER_PORT": str(port)})
-        job = Job(tuple(command), container, nodes=len(nodes), on_nodes=nodes, srun_options=srun)
-        (folder / "step.sh").write_text(job_script(job, self.image, self.site))
+        job = Job(
+            tuple(command),
+            container,
+            nodes=len(nodes),
+            on_nodes=nodes,
+            gpus=self.share.gpus_of(nodes),
+            srun_options=srun,
+            checking=True,
+        )
+        (folder / "step.sh").write_text(job_script(job, self.image, self.site, self.cache))
         with (folder / "srun").open("wb") as output:
-            status = process.call(
-                ["bash", folder / "step.sh"], env=os.environ | self.variables, output=output
-            )
+            status = process.call(["bash", folder / "step.sh"], env=self.share.variables, output=output)
         return Step(nodes, status, folder, round(time.monotonic() - started, 2))
 
 
@@ -91,12 +99,13 @@ def check_nodes(
     patience = 2 * selection.all_reduce_seconds
     inside_a_job = bool(os.environ.get("SLURM_JOB_ID"))
     directives = [] if inside_a_job else slurm.job_directives(site, "envkit-check", nodes, None, 1)
-    with cache.in_use(), slurm.allocation(directives) as variables:
-        names = tuple(ask("scontrol", "show", "hostnames", variables["SLURM_JOB_NODELIST"]).split())
+    with slurm.allocation(directives) as variables:
+        share = slurm.share_of({**os.environ, **variables})
         # Not in the temporary folder, which may be this machine's alone.
         folder = Path(tempfile.mkdtemp(dir=cache.folder(kinds.JOBS)))
         try:
-            return _check(Allocation(image, site, container, variables, folder, patience), names, selection)
+            allocation = Allocation(image, site, container, cache, share, folder, patience)
+            return _check(allocation, share.nodes, selection)
         finally:
             remove(folder)
 

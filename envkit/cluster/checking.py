@@ -18,12 +18,11 @@ def check(source: AnyImage, settings: CheckSettings) -> check_report.Report:
     selection = Selection(
         not settings.get("gpu", True), tuple(settings.get("only", ())), settings.get("timeout")
     )
-    options = read_settings(run_part(settings, CheckSettings))
+    options = read_settings(run_part(settings, CheckSettings), on_this_host=not settings.get("slurm"))
     if settings.get("slurm"):
-        from envkit.cluster.jobs import check_in_job, site_for
+        from envkit.cluster.jobs import check_in_job
 
-        site = site_for(source, settings, slurm=True)
-        report = check_in_job(source, site, settings.get("nodes", 1), options, selection)
+        report = check_in_job(source, settings, options, selection)
     else:
         _refuse_cluster_settings(settings)
         report = run_checks(source, options, selection)

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from envkit.builder.builder import Builder
+from envkit.container.folders import paths_in
 from envkit.diagnose.doctor.needs import Needs
 from envkit.images.interface import AnyImage
 from envkit.model import fabrics
@@ -14,7 +14,6 @@ from envkit.model.lock_file import write_lock
 from envkit.store.cache import Cache
 from envkit.store.packing import Format
 from envkit.support.errors import InputError
-from envkit.support.files import sha256_file
 
 FORMATS: dict[str, tuple[Format, ...]] = {
     "apptainer": ("sif", "squashfs"),
@@ -26,31 +25,24 @@ FORMATS: dict[str, tuple[Format, ...]] = {
 
 
 @dataclass(frozen=True)
-class JobLock:
-    """The lock that a job was written from."""
-
-    path: Path
-    sha256: str
-    copy: Path
-
-
-@dataclass(frozen=True)
 class JobImage:
     path: Path
+    """No later build replaces it."""
     info: ImageInfo
+    needs: Needs
+    original: Path
+    """The user's own file, for a script that outlives `path`."""
     build: tuple[str, ...] = ()
     """The command that makes `path`, if it is a stack's."""
-    lock: JobLock | None = None
-    needs: Needs | None = None
 
     @property
     def has_nccl(self) -> bool:
-        return self.needs is None or self.needs.may_have(fabrics.table().nccl_packages)
+        return self.needs.may_have(fabrics.table().nccl_packages)
 
     @property
     def mpi(self) -> str:
         """The interface through which srun starts the image's MPI, if its lock shows one."""
-        packages = (self.needs and self.needs.packages) or ()
+        packages = self.needs.packages or ()
         interfaces = fabrics.table().mpi.items()
         return next((kind for start, kind in interfaces if any(p.startswith(start) for p in packages)), "")
 
@@ -73,26 +65,43 @@ def envkit_command(cache: Cache) -> tuple[str, ...]:
 
 def image_for_job(image: AnyImage, site: Site) -> JobImage:
     """Nothing is built yet."""
-    formats, lock = FORMATS[site.runtime], image.reference.resolve()
-    if (path := image.place(formats)) is None:
+    formats = FORMATS[site.runtime]
+    if (original := image.place(formats)) is None:
         raise InputError(
             f"{site.runtime} jobs start an image in the {formats[0]} format, and {image.path} is not one.",
             remedy=f"Give the stack instead, or make one with `envkit build STACK --format {formats[0]}`.",
         )
     if image.path:
-        return JobImage(path, image.info, needs=image.needs())
-    words = ("build", str(lock), f"--platform={image.info.platform}", f"--format={formats[0]}")
-    return JobImage(
-        path,
-        image.info,
-        (*envkit_command(image.cache), *words, f"--out={path.parent}"),
-        JobLock(lock, sha256_file(lock), path.with_name(f"{image.locked.name}.lock")),
-        image.needs(),
-    )
+        return JobImage(image.frozen().reference, image.info, image.needs(), original)
+    words = ("build", str(_lock_copy(image, original)), f"--platform={image.info.platform}")
+    build = (*envkit_command(image.cache), *words, f"--format={formats[0]}", f"--out={original.parent}")
+    return JobImage(original, image.info, image.needs(), original, build)
 
 
-def keep_inputs(builder: Builder, lock: JobLock) -> None:
-    """Saves the lock and its local files, so that the job can build this image after they have changed."""
-    with builder.cache.in_use():
-        builder.downloader.fetch_all(file for file in builder.plan.downloads() if file.origin == "local")
-        write_lock(builder.lock, lock.copy)
+def keep_inputs(image: AnyImage, path: Path) -> list[Path]:
+    """Saves a stack's lock and local files, so that a job can build `path` after they have changed.
+
+    Returns the cache entries that this build needs.
+    """
+    if image.path or image.cache.read_only:
+        return []
+    builder = image.builder()
+    write_lock(builder.lock, _lock_copy(image, path))
+    if path.exists():
+        return []
+    builder.downloader.fetch_all(file for file in builder.plan.downloads() if file.origin == "local")
+    return builder.inputs()
+
+
+def _lock_copy(image: AnyImage, path: Path) -> Path:
+    return path.with_name(f"{image.locked.name}.lock")
+
+
+def own_paths(image: AnyImage, path: Path) -> list[str]:
+    """What the image has where a host may have data. `path` is its file, which may not be built yet."""
+    if path.is_file():
+        return paths_in(path)
+    if image.locked.lock.bases:
+        with image.opened() as root:
+            return paths_in(root)
+    return ["/".join(file.target.split("/")[:3]) for file in image.locked.lock.added_files]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envkit.cluster.image import JobImage
-from envkit.cluster.script import Job, fast_network
+from envkit.cluster.job import Job, fast_network
 from envkit.diagnose.doctor.compression import compression_refusal
-from envkit.diagnose.doctor.fabric import read_fabric
 from envkit.diagnose.doctor.network import image_findings, load_host_plugin
 from envkit.diagnose.finding import Finding, settle
+from envkit.in_image.running.fabric import read_fabric
 from envkit.model import fabrics
 from envkit.model.config import Site
 from envkit.model.platforms import host_cpu
@@ -26,11 +26,7 @@ def review_job(job: Job, image: JobImage, site: Site, cache: Cache) -> None:
             remedy = "To run over TCP instead, add --network tcp."
             raise InputError(finding.message, remedy=remedy, cause=finding.cause)
         log.warning("[%s] %s", finding.cause, finding.message)
-    if (
-        site.runtime == "apptainer"
-        and image.needs
-        and (refusal := compression_refusal(image.needs.compression))
-    ):
+    if site.runtime == "apptainer" and (refusal := compression_refusal(image.needs.compression)):
         log.warning("[%s] %s", refusal.cause, refusal.message)
     if site.platform not in (None, image.info.platform):
         log.warning("The site's nodes are %s, and the image is for %s.", site.platform, image.info.platform)
@@ -42,13 +38,13 @@ def review_job(job: Job, image: JobImage, site: Site, cache: Cache) -> None:
 
 def _network_findings(job: Job, image: JobImage, site: Site, cache: Cache) -> Iterator[Finding]:
     """This machine stands in for the nodes, which check again for themselves when the job starts."""
-    if job.nodes == 1 or not image.needs:
+    if job.nodes == 1:
         return
     named, fast = site.network != "auto", fast_network(job, site)
     if not named and not (image.has_nccl and site.gpus_per_node != 0):
         return
     network = fabrics.table().networks[site.network if named else read_fabric().network]
-    env = {**site.env, **job.container.env}
+    env = job.container.env
     uses_this_plugin = image.info.platform == host_cpu() and not fast.supplies_plugin
     plugin = load_host_plugin(network, fast.library_folders, cache) if uses_this_plugin else None
     # The job's own modules or variables may lead it to another plugin than this shell has.

@@ -1,7 +1,8 @@
-"""Sites' profiles: the shipped ones, the user's, and the options laid over them."""
+"""Sites: the shipped ones, the user's, and the options laid over them."""
 
 import functools
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from envkit.cluster.schedulers.interface import require_word
@@ -12,6 +13,8 @@ from envkit.support.files import read_toml
 from envkit.support.wording import did_you_mean
 
 DEFAULT = "default"
+_CHOICES = ("scheduler", "runtime", "network")
+_OVERRIDDEN = ("account", "queue", "time", "group", "filesystems", "gpus_per_node")
 
 
 @functools.cache
@@ -25,7 +28,7 @@ def own_sites(config: Config) -> dict[str, Site]:
 
 
 def load_site(config: Config, name: str | None, **overrides: Any) -> Site:
-    """The profile of that name, or `default` if the config has one. `overrides` that are None do nothing."""
+    """The site of that name, or `default` if the config has one. `overrides` that are None do nothing."""
     given = {key.replace("_", "-"): value for key, value in overrides.items() if value is not None}
     keys = _keys((name or DEFAULT).lower(), own_sites(config), ())
     site = Site.parse(_for_runtime(keys, given.get("runtime")) | given, "the options")
@@ -33,15 +36,23 @@ def load_site(config: Config, name: str | None, **overrides: Any) -> Site:
     return site
 
 
-def load_slurm_site(config: Config, name: str | None, **overrides: Any) -> Site:
-    site = load_site(config, name, **overrides)
+def site_with(config: Config, settings: Mapping[str, Any]) -> Site:
+    """The site that `settings` name, with their other keys laid over it."""
+    name = settings.get("site")
+    overrides = {key: settings.get(key) for key in _OVERRIDDEN}
+    overrides |= {key: settings[key].lower() for key in _CHOICES if settings.get(key)}
+    overrides["directives"] = (*load_site(config, name).directives, *settings.get("directives", ()))
+    return load_site(config, name, **overrides)
+
+
+def require_slurm(site: Site) -> Site:
     if site.scheduler != "slurm":
-        raise InputError(f"--slurm needs Slurm, and the site '{name or DEFAULT}' has {site.scheduler}.")
+        raise InputError(f"--slurm needs Slurm, and this site has {site.scheduler}.")
     return site
 
 
 def _keys(name: str, own: dict[str, Site], children: tuple[str, ...]) -> dict[str, Any]:
-    """The keys of a profile, with those that it inherits. `children` are the profiles that led here."""
+    """The keys of a site, with those that it inherits. `children` are the sites that led here."""
     if name in own and name not in children:
         keys, parent = _stated(own[name]), _parent(name, own[name])
         inherited = _keys(parent, own, (*children, name)) if parent else {}
@@ -63,7 +74,7 @@ def _stated(site: Site) -> dict[str, Any]:
 
 
 def _parent(name: str, site: Site) -> str:
-    """A profile with a shipped one's name adds to that, unless it says for itself how jobs start."""
+    """A site with a shipped one's name adds to that, unless it says for itself how jobs start."""
     if site.extends is not None:
         return site.extends.lower()
     stands_alone = site.model_fields_set & {"scheduler", "runtime"}
@@ -71,7 +82,7 @@ def _parent(name: str, site: Site) -> str:
 
 
 def _for_runtime(keys: dict[str, Any], runtime: str | None) -> dict[str, Any]:
-    """A profile's options for its own runtime would only stop another one."""
+    """A site's options for its own runtime would only stop another one."""
     if runtime in (None, keys.get("runtime", Site().runtime)):
         return keys
     fast = keys.get("fast-network", {}) | {"runtime-options": [], "annotations": {}}

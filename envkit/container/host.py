@@ -6,9 +6,10 @@ import logging
 import os
 import pwd
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from envkit.container.folders import hides_the_image
 from envkit.in_image.common import layout
 from envkit.in_image.common.driver import Driver
 from envkit.sandbox.runner import Bind
@@ -23,25 +24,8 @@ LEAKS = re.compile(
     r"CC|CXX|CPP|FC|LD|AR|CUDACXX|CUDAHOSTCXX|(C|CXX|CPP|LD)FLAGS|NVCC_\w+|GCC_EXEC_PREFIX|COMPILER_PATH|"
     r"CPATH|C(PLUS)?_INCLUDE_PATH|LIBRARY_PATH|PKG_CONFIG_PATH|CMAKE_PREFIX_PATH|TRITON_\w+_PATH|"
     r"LOCPATH|GCONV_PATH|LANG|LC_\w+|BASH_ENV|ENV|PROMPT_COMMAND|PS1|SSL_CERT_DIR|ENVKIT_EDITABLE|"
-    r"(APPTAINER|SINGULARITY)(ENV)?_\w+"
+    r"OPAL_PREFIX|(APPTAINER|SINGULARITY)(ENV)?_\w+"
 )
-FOLDERS = ("/tmp", "/var/tmp")
-FOLDER_VARIABLES = ("HOME", "TMPDIR", "ENVKIT_JIT_DIR")
-CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-_HOLD_THE_IMAGE = ("/", "/opt", "/usr", "/usr/local", "/usr/share", "/var", "/run")
-_PART_OF_THE_IMAGE = (
-    *("/bin", "/sbin", "/lib", "/lib64", "/etc", "/proc", "/sys", "/usr/local/nvidia"),
-    *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/include"),
-    *(layout.VENV, layout.PYTHON_PREFIX, layout.ENVKIT, layout.CUDA_HOME),
-)
-
-
-def variables(host: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in host.items() if name.isidentifier() and not LEAKS.fullmatch(name)}
-
-
-def hides_the_image(path: Path) -> bool:
-    return str(path) in _HOLD_THE_IMAGE or any(map(path.is_relative_to, _PART_OF_THE_IMAGE))
 
 
 def working_folder() -> str:
@@ -57,14 +41,6 @@ def folder_binds(folders: Iterable[str]) -> Iterator[Bind]:
         path = Path(os.path.normpath(folder))
         if path.is_absolute() and os.path.isdir(path) and not hides_the_image(path) and path != Path("/dev"):
             yield Bind(path.resolve(), str(path), writable=True)
-
-
-def usual_binds(env: Mapping[str, str]) -> Iterator[Bind]:
-    """Apptainer's defaults, and the paths in variables that would otherwise lead nowhere."""
-    yield from folder_binds([*FOLDERS, *(env.get(name, "") for name in FOLDER_VARIABLES)])
-    for name in CERTIFICATE_VARIABLES:
-        if os.path.isabs(file := env.get(name, "")) and os.path.isfile(file):
-            yield Bind(Path(file).resolve(), os.path.normpath(file))
 
 
 def home_bind(folder: Path) -> Bind:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from envkit.container.host import hides_the_image
+from envkit.container.folders import hides_the_image
 from envkit.sandbox.runner import Bind
 from envkit.sandbox.select import parse_runner
 from envkit.support.errors import InputError
@@ -24,6 +24,8 @@ class RunOptions:
     binds: tuple[Bind, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     """These win over the host's variables and the image's."""
+    passed: tuple[str, ...] = ()
+    """Variables that keep the host's value. It is written to no file."""
     editable: tuple[Path, ...] = ()
     """Checkouts that come ahead of the image's packages."""
     pwd: str | None = None
@@ -37,7 +39,8 @@ class RunSettings(TypedDict, total=False):
     runner: str | None
     binds: Iterable[str]
     """Each is `SOURCE[:TARGET[:ro]]`."""
-    env: Mapping[str, str]
+    env: Mapping[str, str | None]
+    """A value of None passes the host's, by name."""
     editable: Iterable[str | Path]
     pwd: str | None
     with_packages: Iterable[str]
@@ -55,11 +58,19 @@ def read_settings(settings: RunSettings, *, on_this_host: bool = True) -> RunOpt
     return RunOptions(
         runner=parse_runner(runner) if runner else None,
         binds=parse_binds(settings.get("binds", ()), must_exist=on_this_host),
-        env=env,
+        env={name: value for name, value in env.items() if value is not None},
+        passed=tuple(name for name, value in env.items() if value is None),
         editable=tuple(map(parse_editable, settings.get("editable", ()))),
         pwd=settings.get("pwd"),
         with_packages=parse_requirements(settings.get("with_packages", ())),
     )
+
+
+def require_passed(names: Iterable[str]) -> None:
+    if unset := [name for name in names if name not in os.environ]:
+        raise InputError(
+            f"--env {unset[0]}: that variable is not set.", remedy="Export it, or write --env NAME=VALUE."
+        )
 
 
 def parse_binds(texts: Iterable[str], *, must_exist: bool = True) -> tuple[Bind, ...]:
@@ -79,16 +90,18 @@ def parse_binds(texts: Iterable[str], *, must_exist: bool = True) -> tuple[Bind,
     return tuple(binds)
 
 
-def parse_variables(texts: Iterable[str]) -> dict[str, str]:
-    """`A=1`, or Apptainer's `A=1,B=2`. In any other text a comma is part of the value."""
-    found = {}
+def parse_variables(texts: Iterable[str]) -> dict[str, str | None]:
+    """`A`, `A=1`, or Apptainer's `A=1,B=2`. In any other text a comma is part of the value."""
+    found: dict[str, str | None] = {}
     for text in texts:
         several = re.fullmatch(rf"{_NAME}=[^,=]*(,{_NAME}=[^,=]*)+", text)
         for pair in text.split(",") if several else [text]:
             name, equals, value = pair.partition("=")
-            if not equals or not re.fullmatch(_NAME, name):
-                raise InputError(f"Cannot read the variable '{name}'.", remedy="Write --env NAME=VALUE.")
-            found[name] = value
+            if not re.fullmatch(_NAME, name):
+                raise InputError(
+                    f"Cannot read the variable '{name}'.", remedy="Write --env NAME or NAME=VALUE."
+                )
+            found[name] = value if equals else None
     return found
 
 

@@ -1,17 +1,20 @@
-"""Running a command in an image, with as much of the host in sight as Apptainer would give it."""
+"""Running a command in an image on this machine."""
 
 import os
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from envkit.container import host
-from envkit.container.description import describe
+from envkit.container.description import PATH_VARIABLES, Container, describe
 from envkit.container.faults import warn_of_faults
-from envkit.container.options import RunOptions
+from envkit.container.folders import past_links, paths_in
+from envkit.container.options import RunOptions, require_passed
 from envkit.container.prepare import Prepared, prepared
 from envkit.images.interface import AnyImage
-from envkit.in_image.common import layout
 from envkit.in_image.common.driver import find_driver
+from envkit.in_image.running.variables import command_variables
 from envkit.sandbox.devices import load_kernel_module
 from envkit.sandbox.runner import Bind, Sandbox
 from envkit.sandbox.skeleton import parents_first, resolve
@@ -34,6 +37,8 @@ def require_command(command: Sequence[str]) -> Sequence[str]:
 
 def run_command(image: AnyImage, command: Sequence[str], options: RunOptions) -> int:
     """With no command, it runs the image's own."""
+    if not command and image.info.workdir and not options.pwd:
+        options = replace(options, pwd=image.info.workdir)
     command = require_command(command or image.info.command)
     with prepared(image, options) as ready:
         if not ready.emulator:
@@ -43,13 +48,14 @@ def run_command(image: AnyImage, command: Sequence[str], options: RunOptions) ->
 
 def run_prepared(image: Prepared, command: Sequence[str], cache: Cache, options: RunOptions) -> int:
     """Returns the command's exit status. It has this process's standard streams."""
-    container = describe(image.info, options, cache.config)
-    root, runner, emulator, cwd = image.root, image.runner, image.emulator, container.workdir
-    env = {**host.variables(os.environ), **container.image_env, "PWD": cwd, **container.env}
-    binds = list(host.usual_binds(os.environ))
+    root, runner, emulator = image.root, image.runner, image.emulator
+    container = describe(image.info, paths_in(root), options, cache.config, here=True)
+    cwd, env = container.workdir, _variables(container)
+    binds, own = _host_binds(container, container.binds_for(runner.name))
     with cache.scratch("host") as scratch:
         if not env.get("HOME"):
-            binds.append(home := host.home_bind(scratch))
+            home = host.home_bind(scratch)
+            binds.append(past_links(home, binds))
             env["HOME"] = home.inside
         if runner.name != "apptainer":
             binds += host.identity_binds(root, env["HOME"], scratch)
@@ -58,15 +64,30 @@ def run_prepared(image: Prepared, command: Sequence[str], cache: Cache, options:
         elif driver := find_driver():
             load_kernel_module()
             binds += host.driver_binds(driver, scratch)
-            if layout.DRIVER_LIBRARIES not in (path := env.get("LD_LIBRARY_PATH", "")).split(":"):
-                env["LD_LIBRARY_PATH"] = f"{path}:{layout.DRIVER_LIBRARIES}".lstrip(":")
-        binds += container.binds
+        binds += own
         if options.pwd and not _is_folder(cwd, root, binds):
             raise InputError(
                 f"--pwd: there is no folder {cwd} in the container.", remedy="Add it with --bind."
             )
         sandbox = Sandbox(root, tuple(command), env, tuple(binds), cwd, False, not emulator)
         return runner.run(sandbox)
+
+
+def _variables(container: Container) -> dict[str, str]:
+    require_passed(container.passed)
+    hidden = re.compile(container.hidden)
+    # An exported shell function has a name that is no identifier.
+    shown = {name: value for name, value in os.environ.items() if name.isidentifier()}
+    shown = {name: value for name, value in shown.items() if not hidden.fullmatch(name)}
+    chosen = {**container.env, **{name: os.environ[name] for name in container.passed}}
+    return command_variables(shown | {"PWD": container.workdir}, container.image_env, chosen)
+
+
+def _host_binds(container: Container, own: Sequence[Bind]) -> tuple[list[Bind], list[Bind]]:
+    """The host's data folders and certificates, and the binds that were asked for."""
+    named = (os.environ.get(name, "") for name in PATH_VARIABLES)
+    shown = list(container.host_folders.binds(named, [bind.inside for bind in own]))
+    return shown, [past_links(bind, shown) for bind in own]
 
 
 def _is_folder(inside: str, root: Path, binds: Sequence[Bind]) -> bool:

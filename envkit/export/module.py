@@ -2,7 +2,7 @@
 
     OUT/NAME/ID.lua, OUT/NAME/ID     the module file, in Lua and in Tcl
     OUT/NAME/.version                makes the last export the default
-    OUT/NAME/.images/ID/             the SIF, and `bin/` with a launcher for each of its programs
+    OUT/NAME/.images/ID/             the SIF, `bin/` with a launcher for each of its programs, and `start/`
 
 The module has its own image, so colleagues can load it, and a relock does not change it under a job.
 """
@@ -11,14 +11,22 @@ import posixpath
 import re
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+from envkit.container import scripts
+from envkit.container.description import describe
+from envkit.container.folders import paths_in
+from envkit.container.options import RunOptions
 from envkit.export.request import ENVKIT_COMMAND, Export
 from envkit.formats.image_files import squashfs_start
 from envkit.formats.nodes import File, Link, walk
 from envkit.formats.squashfs.read import reading
 from envkit.in_image.common import layout
+from envkit.model.config import Config
+from envkit.model.image_info import ImageInfo
 from envkit.plan.image import image_info
+from envkit.store.job_files import write_files
 from envkit.support.errors import InputError
 from envkit.support.files import replacing, write_text
 
@@ -33,7 +41,7 @@ set -- {program} "$@"
 [ -x {python} ] && exec {envkit} run "$image" -- "$@"
 # This user cannot read the envkit that wrote the module.
 command -v envkit >/dev/null && exec envkit run "$image" -- "$@"
-exec "$(command -v apptainer || command -v singularity || echo apptainer)" exec --nv "$image" "$@"
+exec bash {start} "$@"
 """
 
 
@@ -47,7 +55,7 @@ def write_module(job: Export) -> list[Path]:
         )
     image = job.image.write_sif(folder / ".images" / version)
     launchers = image.parent / "bin"
-    _write_launchers(image, launchers)
+    _write_launchers(image, launchers, _write_start(image, job.image.info))
     stack = job.locked.lock.stack
     facts = f"Python {stack.python} and CUDA {stack.cuda} on {job.cpu}, for {', '.join(stack.gpus)}"
     summary = "".join(it if it.isprintable() else " " for it in stack.description or facts)
@@ -95,11 +103,24 @@ def _programs(image: Path) -> dict[str, str]:
     return {name: path for name, path in found.items() if name not in ("envkit", "apptainer", "singularity")}
 
 
-def _write_launchers(image: Path, folder: Path) -> None:
+def _write_start(image: Path, info: ImageInfo) -> Path:
+    """A script for those who have no envkit. It holds nothing of this user's config or working folder."""
+    container = replace(describe(info, paths_in(image), RunOptions(), Config()), binds=())
+    folder = image.parent / "start"
+    values = scripts.script_values(container, "apptainer", folder / "code", folder / "task.json")
+    files = {f"code/{name}": text for name, text in scripts.task_code().items()}
+    files["task.json"] = scripts.task_json(scripts.start_settings(container))
+    files["start.sh"] = scripts.render("alone.sh.j2", values | {"image": image})
+    with replacing(folder) as staged:
+        write_files(files, staged)
+    return folder / "start.sh"
+
+
+def _write_launchers(image: Path, folder: Path, start: Path) -> None:
     with replacing(folder) as staged:
         staged.mkdir()
         for name, path in _programs(image).items():
-            words = {"image": image, "program": path, "python": sys.executable}
+            words = {"image": image, "program": path, "python": sys.executable, "start": start}
             quoted = {key: shlex.quote(str(word)) for key, word in words.items()}
             (staged / name).write_text(
                 _LAUNCHER.format(written_by=_WRITTEN_BY, envkit=ENVKIT_COMMAND, **quoted)

@@ -9,8 +9,6 @@ from pydantic import Field
 from envkit.model.base import Model
 from envkit.support import shipped
 
-FELL_BACK = "nccl-fell-back-to-sockets"
-
 
 class Network(Model):
     title: str
@@ -20,6 +18,8 @@ class Network(Model):
     """libfabric's name for it. A network that has one needs NCCL's plugin."""
     devices: tuple[str, ...] = ()
     library_folders: tuple[str, ...] = ()
+    data_folders: tuple[str, ...] = ()
+    """The plugin reads files there, by their paths on the host."""
     env: dict[str, str] = Field(default_factory=dict)
 
 

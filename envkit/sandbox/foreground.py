@@ -107,16 +107,21 @@ def run_client(
         return shell_status(child.wait())
 
 
-def run_attached(argv: process.Argv, output: IO[bytes] | None, send: Callable[[int], object]) -> int:
+def run_attached(
+    argv: process.Argv,
+    output: IO[bytes] | None,
+    send: Callable[[int], object],
+    env: Mapping[str, str] | None = None,
+) -> int:
     """Runs the client of Podman or Docker, whose container is not in envkit's process group.
 
     The client would pass on some signals, and end on others. So it gets a session of its own, and `send`
     passes on all. Only a client that shares a terminal with the user's shell stays under its job control.
     """
     if output or (os.isatty(0) and not interactive()):
-        return run_client(argv, None, output, send)
+        return run_client(argv, env, output, send)
     with (
-        process.started(argv, close_fds=False, start_new_session=True) as child,
+        process.started(argv, env=env, close_fds=False, start_new_session=True) as child,
         _handling(passed_signals(), send),
         _handling([signal.SIGWINCH], child.send_signal),
     ):

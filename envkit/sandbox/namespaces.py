@@ -23,7 +23,7 @@ NAMESPACES_REFUSED = "cannot make a namespace"
 NEW_MOUNTS, NEW_HOSTNAME, NEW_IPC = 0x20000, 0x4000000, 0x8000000
 NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
-MS_BIND, MS_REC, MS_UNBINDABLE, MS_PRIVATE = 1 << 12, 1 << 14, 1 << 17, 1 << 18
+MS_BIND, MS_REC, MS_UNBINDABLE, MS_PRIVATE, MS_SLAVE = 1 << 12, 1 << 14, 1 << 17, 1 << 18, 1 << 19
 MNT_DETACH = 2
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS = 1, 22, 24, 38
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
@@ -164,7 +164,8 @@ def _mount_private_kernel_folders() -> None:
 
 def _change_root(request: Request) -> None:
     root = request["root"]
-    _mount(None, "/", MS_PRIVATE | MS_REC)
+    # What the host's automounter mounts later must still come in.
+    _mount(None, "/", MS_SLAVE | MS_REC)
     _mount(root, root, MS_BIND)
     # Otherwise a bind of the home folder, which holds the cache, would copy all the mounts made so far.
     _mount(None, root, MS_UNBINDABLE)

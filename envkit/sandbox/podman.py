@@ -58,18 +58,19 @@ class Podman:
         with self.cache.scratch("run") as scratch:
             for bind in make_skeleton(sandbox.root, sandbox.binds, scratch / "root", ENGINE_FOLDERS):
                 argv += ["--mount", mount_option(bind)]
-            # A file keeps the values out of `ps`, but cannot hold one of several lines.
-            pairs = [f"{name}={value}" for name, value in sandbox.env.items()]
-            (scratch / "env").write_bytes(
-                b"\n".join(os.fsencode(pair) for pair in pairs if pair.isprintable())
-            )
-            argv += [f"--env={pair}" for pair in pairs if not pair.isprintable()]
+            # A file keeps the values out of `ps`. It cannot hold one of several lines, which goes by name.
+            by_name = {name: value for name, value in sandbox.env.items() if not value.isprintable()}
+            pairs = (f"{name}={value}" for name, value in sandbox.env.items() if name not in by_name)
+            (scratch / "env").write_bytes(os.fsencode("\n".join(pairs)))
+            argv += [f"--env={name}" for name in by_name]
             argv += ["--env-file", str(scratch / "env"), "--rootfs", str(scratch / "root")]
             # A container outlives a client that was killed.
             status, remove = None, [self.program, "rm", "--force", "--ignore", "--time=0", container]
             try:
                 with process.on_death(remove):
-                    status = run_attached([*argv, *exact_command(sandbox)], output, send)
+                    status = run_attached(
+                        [*argv, *exact_command(sandbox)], output, send, os.environ | by_name
+                    )
             finally:
                 if status is None or status > 128:
                     process.clean_up(remove)

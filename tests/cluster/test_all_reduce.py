@@ -31,7 +31,7 @@ def judged(tmp_path, monkeypatch):
             (tmp_path / f"{number}.out").write_text(f"all-reduce: {line}\n")
         nodes = tuple(f"node{number + 1}" for number in range(len(lines(name))))
         monkeypatch.setattr(Allocation, "run", lambda *_: Step(nodes, status, tmp_path, 1))
-        checks, network = _all_reduce(Allocation(None, Site(), None, {}, tmp_path, 1), nodes, 1, 1)
+        checks, network = _all_reduce(Allocation(None, Site(), None, None, None, tmp_path, 1), nodes, 1, 1)
         return {
             (check.node, check.name, check.cause) for check in checks if check.status == "failed"
         }, network

@@ -6,9 +6,11 @@ import subprocess
 
 import pytest
 
+from envkit.in_image.running.network import prefer_own_nccl
 from tests.helpers import envkit, envkit_json
 from tests.helpers.hello import hello_image
 from tests.helpers.jobs import add_fabric, add_plugin, programs, run_under_pbs
+from tests.helpers.libraries import write
 
 REPORT = """
 import ctypes, json, os
@@ -102,6 +104,21 @@ def test_a_job_does_not_start_without_the_network_that_it_names(job, tmp_path, n
 def test_the_user_can_ask_for_another_network(job, tmp_path, options, env, expected):
     _, seen = job(*options, env=add_fabric(tmp_path, "infiniband") | env)
     assert seen.get("NCCL_NET") == expected
+
+
+def test_cards_with_no_active_port_stop_a_job_that_names_no_network(job, tmp_path):
+    done, _ = job(env=add_fabric(tmp_path, "infiniband", "1: DOWN"))
+    assert done.returncode == 1
+    assert "no active InfiniBand" in done.stderr
+
+
+def test_the_images_nccl_comes_before_one_that_a_site_brings(tmp_path):
+    own = write(tmp_path / "venv/lib/python3.12/site-packages/nvidia/nccl/lib/libnccl.so.2").parent
+    other = write(tmp_path / "host/libnccl.so.2").parent
+    for from_the_site, expected in ((str(other), f"/mine:{own}:{other}"), ("", f"/mine:{other}")):
+        env = {"LD_LIBRARY_PATH": f"/mine:{other}"}
+        prefer_own_nccl(env, from_the_site, tmp_path / "venv")
+        assert env["LD_LIBRARY_PATH"] == expected
 
 
 @pytest.mark.slow

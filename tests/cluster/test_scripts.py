@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -85,21 +86,39 @@ def test_a_pbs_script_starts_the_image_once_on_each_host_and_returns_a_failure(a
         f"{n} 2 first INFO /site a 'b'\n" for n in "02"
     ]
     assert (tmp_path / "loaded").read_text() == "load apptainer/1.4\n"
-    assert not list(tmp_path.glob(".envkit-job.*"))
 
 
 def test_a_pyxis_script_hands_srun_the_image_the_mounts_and_the_gpus(tmp_path):
     image = hello_image("squashfs")
     arguments = ("job", image, "--runtime=pyxis", "--bind=/data:/in:ro", "--json", "--", "true")
     (tmp_path / "job.sh").write_text(json.loads(envkit(*arguments, cwd=tmp_path).stdout)["script"])
-    srun = '#!/bin/sh\nprintf "%s\\n" "$@" "$NVIDIA_DRIVER_CAPABILITIES"; exit 4'
+    srun = '#!/bin/bash\n[[ $* == *envkit-survey* ]] && exec "${@: -3}"\n'
+    srun += 'printf "%s\\n" "$@" "$NVIDIA_DRIVER_CAPABILITIES"; exit 4'
     env = programs(tmp_path / "bin", srun=srun, scontrol="#!/bin/sh\necho node1")
     env |= {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "node1"}
     done = subprocess.run(["bash", tmp_path / "job.sh"], env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 4
-    assert set(done.stdout.splitlines()) >= {
-        f"--container-image={image}",
-        f"--container-mounts=/data:/in:ro,/tmp:/tmp,{tmp_path}:{tmp_path}",
-        f"--container-workdir={tmp_path}",
-        "compute,utility",
+    given = dict(line.partition("=")[::2] for line in done.stdout.splitlines())
+    assert image.samefile(given["--container-image"])
+    assert (given["--container-workdir"], "compute,utility" in given) == (str(tmp_path), True)
+    mounts = set(given["--container-mounts"].split(","))
+    assert {"/data:/in:ro", "/tmp:/tmp", "/srv:/srv", f"{tmp_path}:{tmp_path}"} <= mounts
+
+
+def test_a_default_script_is_short():
+    assert len(envkit("job", hello_image("sif"), "--", "true").stdout.splitlines()) < 100
+
+
+def test_no_value_of_a_variable_is_in_a_script_or_in_a_file_that_others_can_read(tmp_path):
+    (tmp_path / "config.toml").write_text('[sites.default]\nenv = { HF_TOKEN = "secret-1" }\n')
+    env = {
+        "ENVKIT_CONFIG": tmp_path / "config.toml",
+        "ENVKIT_CACHE_DIR": tmp_path / "cache",
+        "KEY": "secret-3",
     }
+    options = ("--env=APPTAINER_DOCKER_PASSWORD=secret-2", "--env=KEY", "--out=job.sh")
+    envkit("job", hello_image("sif"), *options, "--", "true", env=env, cwd=tmp_path)
+    files = [path for path in (tmp_path / "job.sh", *tmp_path.glob("cache/*/job-files/*")) if path.is_file()]
+    holding = {path: set(re.findall(r"secret-\d", path.read_text())) for path in files}
+    assert set().union(*holding.values()) == {"secret-1", "secret-2"}
+    assert {path.stat().st_mode & 0o077 for path in files if holding[path]} == {0}

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import subprocess
 import tomllib
 from pathlib import Path
@@ -30,12 +31,18 @@ EXPECTED = {
         "podman-hpc run",
         "--nccl-cu13",
     ],
-    "polaris": ["select=8:system=polaris\n", "-l filesystems=home:eagle", "-A A\n", "mpiexec"],
-    "jupiter": ["--partition=booster", "NCCL_NET=IB"],
+    "polaris": ["select=8:system=polaris\n", "-l filesystems=home:eagle", "-A A\n", "mpiexec", "--fakeroot"],
+    "jupiter": ["--partition=booster", '"NCCL_NET": "IB"'],
     "deltaai": ["--partition=ghx4", "module load nccl-ofi-plugin", "single_node_vni"],
-    "leonardo": ["--partition=boost_usr_prod", "--cpus-per-task=32", "NCCL_NET=IB"],
+    "leonardo": ["--partition=boost_usr_prod", "--cpus-per-task=32", '"NCCL_NET": "IB"'],
     "miyabi": ["select=8:mpiprocs=1\n", "-W group_list=A\n", "mpiexec"],
-    "aws-parallelcluster": ["--exclusive", "--gres=gpu:8", "--container-image=", "FI_PROVIDER=efa"],
+    "aws-parallelcluster": [
+        "--exclusive",
+        "--gres=gpu:8",
+        "--container-image=",
+        '"FI_PROVIDER": "efa"',
+        "--mem=0",
+    ],
 }
 
 
@@ -55,6 +62,7 @@ def test_the_shipped_sites_are_listed_as_not_run():
 @pytest.mark.parametrize("site", EXPECTED)
 def test_a_sites_script_has_what_its_manual_asks_for(site):
     written = script(site=site)
+    written += Path(re.search(r"/[^\s'=]*/job-files/\w+\.json", written)[0]).read_text()
     assert [text for text in EXPECTED[site] if text not in written] == []
     assert ("#PBS -A" in written) == (site == "polaris")
 
@@ -73,6 +81,7 @@ def test_a_sites_script_has_what_its_manual_asks_for(site):
 def test_every_sites_script_passes_shellcheck(tmp_path, settings):
     paths = [write(tmp_path / f"{site}.sh", script(site=site, **settings)) for site in shipped_sites()]
     paths.append(write(tmp_path / "pbs.sh", script(scheduler="pbs", gpus_per_node=2, **settings)))
+    paths += [re.search(r"source (\S+/job-files/\S+)", path.read_text())[1] for path in paths]
     done = subprocess.run([require("shellcheck"), *paths], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 
@@ -130,8 +139,8 @@ def test_a_job_with_no_command_runs_the_images_own(monkeypatch):
     with pytest.raises(api.InputError, match="no command"):
         image().job()
     info = read_image_info(hello_image("sif")).model_copy(update={"command": ("serve", "it all")})
-    monkeypatch.setattr("envkit.cluster.image.read_image_info", lambda *_: info)
-    assert "exec -- serve 'it all'\n" in api.Image.open(hello_image("sif")).job().script
+    monkeypatch.setattr("envkit.images.file.read_image_info", lambda *_: info)
+    assert "command=(serve 'it all')\n" in api.Image.open(hello_image("sif")).job().script
 
 
 SINFO = "#!/bin/sh\necho 'gpu* 64 500000 gpu:h100:4(S:0-1),nic:2'; echo 'cpu 128 250000 (null)'"
@@ -156,18 +165,39 @@ def test_a_slurm_job_asks_for_the_cpus_that_go_with_its_gpus(tmp_path, monkeypat
     assert [line for line in lines if line.startswith(("--cpus", "--exclusive"))] == asked
 
 
+@pytest.mark.parametrize(
+    ("site", "asked"),
+    [
+        ({}, True),
+        ({"directives": ["--mem=10G"]}, False),
+        ({"default_memory": True}, False),
+        ({"gpus_per_node": 1}, False),
+    ],
+)
+def test_a_whole_node_comes_with_its_memory(tmp_path, monkeypatch, site, asked):
+    monkeypatch.setenv("PATH", programs(tmp_path, sinfo=SINFO)["PATH"])
+    assert ("--mem=0" in slurm.job_directives(Site(**site), "job", 2, None, 1)) == asked
+
+
+def test_a_sites_cpu_chooses_the_image_unless_the_user_has():
+    assert image().job(["true"], site="isambard").image.name == "hello-cuda-aarch64.sif"
+    chosen = api.Image.open("hello-cuda", platform="x86_64")
+    assert chosen.job(["true"], site="isambard").image.name == "hello-cuda-x86_64.sif"
+
+
 def test_the_container_engine_gets_an_environment_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     api.Image.open(hello_image("squashfs")).job(
         ["true"], site="alps", nodes=2, binds=['/a"${B}'], out="job.sh"
     )
-    srun = '#!/bin/bash\nfor word; do if [[ $word == --environment=* ]]; then cat "${word#*=}"; fi; done'
+    srun = '#!/bin/bash\n[[ $* == *envkit-survey* ]] && exec echo -e "/both\\n/both\\n/one"\n'
+    srun += 'for word; do if [[ $word == --environment=* ]]; then cat "${word#*=}"; fi; done'
     env = programs(tmp_path / "bin", srun=srun, scontrol="#!/bin/sh\necho a; echo b") | {"SLURM_JOB_ID": "1"}
     written = tomllib.loads(subprocess.check_output(["./job.sh"], env=os.environ | env, text=True))
-    assert (written["image"], written["workdir"]) == (str(hello_image("squashfs")), str(tmp_path))
-    assert {'/a"$${B}:/a"$${B}', f"{tmp_path}:{tmp_path}"} <= set(written["mounts"])
+    assert (Path(written["image"]).name, written["workdir"]) == (hello_image("squashfs").name, str(tmp_path))
+    assert {'/a"$${B}:/a"$${B}', f"{tmp_path}:{tmp_path}", "/both"} <= set(written["mounts"])
+    assert "/one" not in written["mounts"]
     assert written["annotations"]["com"]["hooks"]["aws_ofi_nccl"] == {"enabled": "true", "variant": "cuda13"}
-    assert not list(tmp_path.glob(".envkit-job.*"))
 
 
 SAVE = ["python", "-c", "import json, os; json.dump(dict(os.environ), open(os.environ['RANK'], 'w'))"]
@@ -198,8 +228,9 @@ RANKS = [("0", "0", "0", "4"), ("1", "1", "0", "4"), ("2", "0", "1", "4"), ("3",
 
 
 def test_crays_mpiexec_starts_a_rank_for_each_gpu_near_its_cores(apptainer, tmp_path):
-    options = ["--site=polaris", "--network=tcp", "--launch=gpu", "--gpus-per-node=2"]
-    done = run_under_pbs(tmp_path, hello_image("sif"), options, SAVE, apptainer)
+    config = write(tmp_path / "config.toml", "[sites.default]\ncpus-per-gpu = 8\nreverse-gpus = true\n")
+    options, env = ["--launch=gpu", "--gpus-per-node=2"], apptainer | {"ENVKIT_CONFIG": str(config)}
+    done = run_under_pbs(tmp_path, hello_image("sif"), options, SAVE, env)
     assert done.returncode == 0, done.stderr
     assert seen_by(tmp_path, 4, "RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE") == RANKS
     assert seen_by(tmp_path, 1, "CUDA_VISIBLE_DEVICES") == [("1,0",)]
@@ -220,15 +251,21 @@ def test_open_mpis_mpiexec_starts_a_rank_for_each_gpu(apptainer, tmp_path):
 
 @pytest.mark.slow
 def test_podman_hpc_imports_the_image_once_and_runs_it(tmp_path):
-    wrapper = '#!/bin/bash\nif [[ $1 == migrate ]]; then echo "$2" >>migrated; else exec podman "$@"; fi'
+    wrapper = """#!/bin/bash
+        case $1 in
+        migrate) [[ -e full ]] || echo "$2 true" >>migrated ;;
+        images) cat migrated ;;
+        *) XDG_CONFIG_HOME=/tmp/podman-hpc exec podman "$@" ;;
+        esac"""
     env = programs(tmp_path / "bin", **{"podman-hpc": wrapper}) | {"KEPT": "yes", "CUDNN_HOME": "/host"}
-    command = ["bash", "-c", 'echo "$(command -v python) $KEPT ${CUDNN_HOME:-none}" >>ran']
+    command = ["bash", "-c", 'echo "$(command -v python) $KEPT ${CUDNN_HOME:-none}$XDG_CONFIG_HOME" >>ran']
     with engines.podman() as podman:
-        for _ in range(2):
+        for status in (1, 0, 0):
+            write(tmp_path / "full") if status else (tmp_path / "full").unlink(missing_ok=True)
             done = run_under_pbs(
                 tmp_path, hello_image("oci"), ["--runtime=podman-hpc"], command, env | podman, ["a"]
             )
-            assert done.returncode == 0, done.stderr
+            assert done.returncode == status, done.stderr
     assert (tmp_path / "ran").read_text() == "/opt/venv/bin/python yes none\n" * 2
     assert len((tmp_path / "migrated").read_text().splitlines()) == 1
 

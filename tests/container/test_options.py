@@ -40,7 +40,7 @@ def test_a_checkout_with_a_src_folder_is_imported_from_there(tmp_path):
         ("--bind", "/no/such/folder", "no such file or folder"),
         ("--bind", "/tmp:relative", "absolute path"),
         ("--bind", "/tmp:/x:readonly", "SOURCE[:TARGET[:ro]]"),
-        ("--env", "NAME", "NAME=VALUE"),
+        ("--env", "NO NAME", "NAME=VALUE"),
         ("--editable", "/no/such/folder", "no such folder"),
         ("--runner", "podmen", "Did you mean 'podman'?"),
     ],

@@ -3,7 +3,7 @@
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -12,7 +12,11 @@ from envkit.model.config import Site
 from envkit.support import process
 from envkit.support.errors import EnvkitError, InputError
 
-REFUSED = "Check the account, queue, time and GPUs in the options and in the site profile of envkit's config."
+PATIENCE = 20
+"""Seconds to wait for an answer that envkit can do without."""
+REFUSED = (
+    "Check the account, queue, time and GPUs in the options, and in the site's table of envkit's config."
+)
 
 
 class JobError(EnvkitError):
@@ -34,9 +38,11 @@ def ask(program: str, *words: str) -> str:
     return done.stdout.strip()
 
 
-def hand_over(script: str, argv: Sequence[str]) -> subprocess.CompletedProcess[str]:
+def hand_over(
+    script: str, argv: Sequence[str], env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     """Gives a script to the program that submits it. That prints the job's id, unless it refuses."""
-    done = process.capture([require(argv[0]), *argv[1:]], stdin=script)
+    done = process.capture([require(argv[0]), *argv[1:]], stdin=script, env=env)
     if not done.stdout.strip():
         raise JobError(
             f"{argv[0]} refused the job: {done.stderr.strip()}", remedy=REFUSED, cause="job-refused"
@@ -53,10 +59,36 @@ def require_word(text: str, what: str) -> str:
 
 @dataclass(frozen=True)
 class JobOutcome:
+    job: str
+    status: int
     logs: tuple[Path, ...]
     """Where the job's errors and output went."""
     cause: str = ""
     """If the scheduler itself ended the job: why."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """The nodes of an allocation that a step may use."""
+
+    nodes: tuple[str, ...]
+    variables: Mapping[str, str]
+    """The environment from which to start it."""
+    gpus: tuple[int, ...] = ()
+    """On each node. Empty if the scheduler counts none."""
+    gpus_by_step: bool = False
+    """Whether a step must say how many it wants, as after `--gpus` or `--gpus-per-task`."""
+    options: tuple[str, ...] = ()
+
+    def gpus_of(self, nodes: Sequence[str]) -> int:
+        """The count that a step on those nodes must state, or 0."""
+        return sum(self.gpus[self.nodes.index(node)] for node in nodes) if self.gpus_by_step else 0
+
+
+def first_nodes(nodes: Sequence[str], count: int | None) -> tuple[str, ...]:
+    if count and count > len(nodes):
+        raise InputError(f"--nodes is {count}, and this allocation has {len(nodes)}.", remedy="Leave it out.")
+    return tuple(nodes[:count])
 
 
 class Scheduler(Protocol):
@@ -64,6 +96,8 @@ class Scheduler(Protocol):
 
     PROGRAM: str
     """The one that submits jobs."""
+    JOB_VARIABLE: str
+    """Holds the job's id, inside an allocation."""
 
     def job_directives(self, site: Site, name: str, nodes: int, cpus: int | None, tasks: int) -> list[str]:
         """`cpus` and `tasks` are for each node. With no `cpus`, it asks for those that go with the GPUs."""
@@ -71,8 +105,10 @@ class Scheduler(Protocol):
     def submit(self, script: str, options: Sequence[str] = ()) -> str:
         """Returns the job's id."""
 
-    def submit_and_wait(self, script: str) -> tuple[str, int]:
-        """The job's id and exit status."""
+    def submit_and_wait(self, script: str, name: str, site: Site) -> JobOutcome: ...
 
-    def outcome(self, job: str, name: str, site: Site) -> JobOutcome:
-        """Of a job that has just ended, and was submitted from the working folder."""
+    def own_share(self, nodes: int | None) -> Share:
+        """The first `nodes` nodes, or all, of the allocation that this process is in."""
+
+    def is_active(self, job: str) -> bool | None:
+        """Whether it is queued or running. None if the scheduler does not say."""

@@ -1,13 +1,24 @@
 """PBS, through its own commands."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from envkit.cluster.schedulers.interface import JobOutcome, hand_over, require_word
+from envkit.cluster.schedulers.interface import (
+    PATIENCE,
+    JobOutcome,
+    Share,
+    first_nodes,
+    hand_over,
+    require_word,
+)
 from envkit.model.config import Site
+from envkit.support import process
+from envkit.support.errors import InputError
 
 PROGRAM = "qsub"
+JOB_VARIABLE = "PBS_JOBID"
 
 
 def directives(site: Site, name: str, nodes: int, cpus: int | None = None, tasks: int = 1) -> list[str]:
@@ -37,19 +48,33 @@ def job_directives(site: Site, name: str, nodes: int, cpus: int | None, tasks: i
     return directives(site, name, nodes, cpus, tasks)
 
 
-def outcome(job: str, name: str, site: Site) -> JobOutcome:
+def _logs(job: str, name: str, site: Site) -> tuple[Path, ...]:
     """PBS writes NAME.oNUMBER, unless `-o` names another file or folder."""
     given = dict(re.findall(r"(?:^| )-([No]) +(\S+)", " ".join(site.directives)))
     place = Path(given.get("o", ".").rpartition(":")[2])
     if not place.is_dir():
-        return JobOutcome((place,))
-    return JobOutcome((place / f"{given.get('N', name)}.o{job.partition('.')[0]}", place / f"{job}.OU"))
+        return (place,)
+    return place / f"{given.get('N', name)}.o{job.partition('.')[0]}", place / f"{job}.OU"
 
 
 def submit(script: str, options: Sequence[str] = ()) -> str:
     return hand_over(script, [PROGRAM, *options]).stdout.split()[-1]
 
 
-def submit_and_wait(script: str) -> tuple[str, int]:
+def submit_and_wait(script: str, name: str, site: Site) -> JobOutcome:
     done = hand_over(script, [PROGRAM, "-W", "block=true"])
-    return done.stdout.split()[0], done.returncode
+    job = done.stdout.split()[0]
+    return JobOutcome(job, done.returncode, _logs(job, name, site))
+
+
+def own_share(nodes: int | None) -> Share:
+    if not (listing := os.environ.get("PBS_NODEFILE")):
+        raise InputError("PBS_NODEFILE is not set.", remedy="Run this from the job's own script or shell.")
+    return Share(first_nodes(list(dict.fromkeys(Path(listing).read_text().split())), nodes), os.environ)
+
+
+def is_active(job: str) -> bool | None:
+    done = process.capture(["qstat", job], timeout=PATIENCE)
+    if done.returncode == 0:
+        return True
+    return False if re.search("Unknown Job Id|Job has finished", done.stderr) else None

@@ -6,14 +6,14 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
+from envkit.cluster.schedulers.interface import PATIENCE
 from envkit.model.config import Site
 from envkit.support import process
 
 log = logging.getLogger(__name__)
 
 ASSUMED_CPUS_PER_GPU = 4
-"""Where neither the profile nor sinfo says. Hardly any GPU node has fewer."""
-_SINFO_SECONDS = 20
+"""Where neither the site nor sinfo says. Hardly any GPU node has fewer."""
 
 
 class NodeKind(NamedTuple):
@@ -28,12 +28,12 @@ def node_kinds(site: Site) -> list[NodeKind]:
         return []
     try:
         argv = ["sinfo", "--noheader", "--exact", "--format=%P %c %m %G"]
-        listing = process.capture(argv, timeout=_SINFO_SECONDS).stdout
+        listing = process.capture(argv, timeout=PATIENCE).stdout
     except subprocess.TimeoutExpired:
         return []
     named = _option(site, r"--partition[= ]|-p ?", r"\S+") or ("" if site.queue_is_qos else site.queue)
     return [
-        NodeKind(int(cpus), int(mib), _gpus_in(resources))
+        NodeKind(int(cpus), int(mib), gpus_in(resources))
         for partition, cpus, mib, resources in re.findall(r"^(\S+) (\d+) (\d+) (.*)", listing, re.MULTILINE)
         if (partition.rstrip("*") in named.split(",") if named else partition.endswith("*"))
     ]
@@ -70,7 +70,7 @@ def _gpus_asked(site: Site, nodes: int, tasks: int) -> int:
         return int(_option(site, rf"(?:{option})(?:[\w.-]+:)?", r"\d+\b") or 0)
 
     return (
-        _gpus_in(_option(site, "--gres[= ]", r"\S+"))
+        gpus_in(_option(site, "--gres[= ]", r"\S+"))
         or count("--gpus-per-node[= ]")
         or count("--gpus-per-task[= ]") * tasks
         or -(-count("--gpus[= ]|-G ?") // nodes)
@@ -79,7 +79,7 @@ def _gpus_asked(site: Site, nodes: int, tasks: int) -> int:
     )
 
 
-def _gpus_in(resources: str) -> int:
+def gpus_in(resources: str) -> int:
     """Slurm writes `gpu`, `gpu:4` or `gpu:h100:4(S:0-1)`, with commas between resources."""
     entries = [entry.split(":") for entry in re.sub(r"\(.*?\)", "", resources).split(",")]
     return sum(int(entry[-1]) if entry[-1].isdigit() else 1 for entry in entries if entry[0] == "gpu")

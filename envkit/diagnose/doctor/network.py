@@ -16,6 +16,7 @@ from envkit.diagnose.audit.subject import Subject
 from envkit.diagnose.doctor.host import Host
 from envkit.diagnose.doctor.needs import Needs
 from envkit.diagnose.finding import Finding
+from envkit.in_image.running.network import FELL_BACK, plugin_names
 from envkit.model import cuda, fabrics
 from envkit.model.config import Config
 from envkit.model.platforms import host_cpu
@@ -27,8 +28,8 @@ def fabric_findings(host: Host, needs: Needs | None, config: Config) -> Iterator
     network = fabrics.table().networks[host.fabric.network]
     if host.fabric.kind == "none":
         if host.fabric.ports:
-            message = f"No port of the fast network is up ({host.fabric.describe()}), so NCCL would use TCP."
-            yield Finding(fabrics.FELL_BACK, "warning", message)
+            message = f"No port of the fast network is up ({host.fabric.describe()}), so jobs would stop."
+            yield Finding(FELL_BACK, "warning", message)
         return
     plugin = load_host_plugin(network, (), Cache(config))
     if network.provider and not plugin:
@@ -36,7 +37,7 @@ def fabric_findings(host: Host, needs: Needs | None, config: Config) -> Iterator
             f"NCCL needs the aws-ofi-nccl plugin for {network.title}, and the loader finds none here. "
             "Load the site's module for it, or give jobs a --site that supplies it."
         )
-        yield Finding(fabrics.FELL_BACK, "warning", message)
+        yield Finding(FELL_BACK, "warning", message)
     for finding in image_findings(network, plugin, needs) if needs else ():
         yield replace(finding, severity="warning")
 
@@ -55,8 +56,8 @@ def load_host_plugin(network: fabrics.Network, folders: Sequence[str], cache: Ca
         loader = Loader(
             Inventory(Subject("", (empty,), host_cpu(), {"LD_LIBRARY_PATH": ":".join(path)}), cache)
         )
-    names = [os.path.basename(named), f"libnccl-net-{named}.so"] if named else []
-    plugin = next(filter(None, map(loader.find, [*names, *fabrics.table().plugins])), None)
+    names = plugin_names(os.path.basename(named), fabrics.table().plugins)
+    plugin = next(filter(None, map(loader.find, names)), None)
     return loader.load(plugin) if plugin else None
 
 
@@ -70,7 +71,7 @@ def image_findings(network: fabrics.Network, plugin: Load | None, needs: Needs) 
         message = (
             f'NCCL needs libibverbs for {network.title}. Remove `profile = "minimal"`, which leaves it out.'
         )
-        yield Finding(fabrics.FELL_BACK, "error", message)
+        yield Finding(FELL_BACK, "error", message)
     # An image with a base has no known glibc, and may bring its own plugin.
     if plugin and needs.glibc:
         brought = [binary for binary in plugin.needs if not table.never_brought.match(binary.name)]

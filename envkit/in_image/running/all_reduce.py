@@ -5,6 +5,7 @@ allowed. With a third, a file for the result, it runs on this node alone.
 """
 
 import datetime
+import functools
 import importlib.util
 import json
 import os
@@ -17,7 +18,9 @@ import tempfile
 import time
 import traceback
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 GPUS, SECONDS, ALONE = int(sys.argv[1]), int(sys.argv[2]), len(sys.argv) > 3
 NODE, NODES = (0, 1) if ALONE else (int(os.environ["NODE_RANK"]), int(os.environ["NNODES"]))
@@ -49,7 +52,7 @@ def first_wrong_sum(rank: int) -> str:
     return f"{len(wrong)} of {sum(SUMS.values())} sums were wrong: {wrong[0]}" if wrong else ""
 
 
-def seconds_for(work, repeats: int = 3) -> float:
+def seconds_for(work: Callable[[], object], repeats: int = 3) -> float:
     """The best of a few runs, after one that sets up connections and buffers."""
     import torch
 
@@ -68,20 +71,24 @@ def best_link(local: int) -> float:
     import torch
     import torch.distributed as dist
 
+    def exchange(operations: list[Any]) -> None:
+        for work in dist.batch_isend_irecv(operations):
+            work.wait()
+
     sent, received = torch.zeros(2, LARGE // 32, device=DEVICE)
     links = [(node, node + 1) for node in range(NODES - 1)]
-    speeds = []
+    speeds: list[float] = []
     for turn in (links[0::2], links[1::2], [(0, NODES - 1)]):
         for link in (link for link in turn if NODE in link):
             peer = (sum(link) - NODE) * EACH + local
             both = [dist.P2POp(dist.isend, sent, peer), dist.P2POp(dist.irecv, received, peer)]
-            seconds = seconds_for(lambda both=both: [work.wait() for work in dist.batch_isend_irecv(both)])
+            seconds = seconds_for(functools.partial(exchange, both))
             speeds.append(sent.numel() * 4 / seconds / 1e9)
         dist.barrier()
     return max(speeds)
 
 
-def with_torch(local: int, folder: Path) -> dict:
+def with_torch(local: int, folder: Path) -> dict[str, Any]:
     import torch
     import torch.distributed as dist
 
@@ -96,7 +103,7 @@ def with_torch(local: int, folder: Path) -> dict:
         world_size=RANKS,
         timeout=datetime.timedelta(seconds=SECONDS),
     )
-    found = {"wrong": first_wrong_sum(rank)}
+    found: dict[str, Any] = {"wrong": first_wrong_sum(rank)}
     if RANKS > 1:
         large = torch.zeros(LARGE // 4, device=DEVICE)
         # As nccl-tests define it.
@@ -113,7 +120,7 @@ def with_torch(local: int, folder: Path) -> dict:
     return found
 
 
-def with_sockets() -> dict:
+def with_sockets() -> dict[str, Any]:
     if ALONE:
         return {}
     address, total = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])), NODE + 1
@@ -147,7 +154,8 @@ def start(local: int, has_torch: bool, folder: Path) -> int:
     os._exit("error" in found)
 
 
-def outcome(local: int, code: int, folder: Path) -> dict:
+def outcome(local: int, code: int, folder: Path) -> dict[str, Any]:
+    found: dict[str, Any]
     result, log = folder / f"{local}.json", folder / f"{local}.log"
     if result.exists():
         found = json.loads(result.read_text())
@@ -162,7 +170,7 @@ def outcome(local: int, code: int, folder: Path) -> dict:
 
 def main() -> None:
     has_torch = importlib.util.find_spec("torch") is not None
-    report = {
+    report: dict[str, Any] = {
         "backend": "sockets" if not has_torch else "nccl" if GPUS else "gloo",
         "network": "none" if NODES == 1 else os.environ.get("ENVKIT_NETWORK", "tcp"),
         "fault": os.environ.get("ENVKIT_NETWORK_FAULT", ""),
@@ -182,4 +190,5 @@ def main() -> None:
     sys.exit(any(codes))
 
 
-main()
+if __name__ == "__main__":
+    main()
