@@ -90,7 +90,8 @@ class Image(Auditable):
 
         require_linux("Running an image")
         settings.setdefault("editable", self._editable)
-        words = _words(command)
+        if not (words := _words(command)):
+            settings["pwd"] = settings.get("pwd") or self.info.workdir or None
         source, options = lay_over(self._source, read_settings(settings))
         return run_command(source, words, options)
 

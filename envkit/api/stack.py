@@ -254,12 +254,15 @@ class Stack:
     def venv(self, folder: StrPath, *, force: bool = False) -> "Environment":
         """Makes an ordinary virtual environment, with the locked Python, wheels and compiled extensions."""
         from envkit.export.venv import require_possible, write_env
+        from envkit.overlays.projects import editable_in_venv
 
         image, path = self._built(), Path(folder).resolve()
         require_possible(image.locked.lock, path, force)
         builder = image.preferring(host_cpu()).builder()
         with self.cache.in_use():
-            return write_env(builder.lock, path, builder.wheels(), builder.downloader)
+            made = write_env(builder.lock, path, builder.wheels(), builder.downloader)
+            editable_in_venv(builder, path)
+            return made
 
     def platform(self, requested: str | None = None) -> Cpu:
         """The CPU that a build is for: by default this machine's, or else the stack's only one."""
