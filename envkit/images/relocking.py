@@ -13,7 +13,7 @@ from envkit.model.uv_lock import uv_lock_of, uv_pins
 from envkit.resolve.environments import differences, with_same_versions
 from envkit.resolve.kept_pins import Start
 from envkit.resolve.locking import lock_stack
-from envkit.resolve.projects import lock_projects, require_unneeded_by_builds
+from envkit.resolve.projects import lock_projects, without_content
 from envkit.store.cache import Cache
 from envkit.support.errors import InputError
 from envkit.support.files import write_text
@@ -59,8 +59,7 @@ def resolve_all(
         except InputError as error:
             where = f"In the environment {name}: " if name else ""
             raise InputError(where + error.message, remedy=error.remedy, cause=error.cause) from None
-        require_unneeded_by_builds(lock)
-        return lock.model_copy(update={"inputs": stacks[name].described_inputs()})
+        return without_content(lock).model_copy(update={"inputs": stacks[name].described_inputs()})
 
     for name in stacks:
         locks[name] = resolve(name, {})

@@ -48,15 +48,16 @@ class LocalProject:
     version: str
     """Empty if its build works the version out."""
     requires_dist: tuple[str, ...]
-    """Empty for the project itself, whose requirements are the definition's."""
     build_requires: tuple[str, ...]
+    is_top: bool
+    """The top project's requirements are the definition's, so its `requires_dist` has only their names."""
 
     def stated(self, lock_path: Path) -> dict[str, Any]:
         """All of it that a lock depends on."""
         return {
             "folder": os.path.relpath(self.folder, lock_path.parent),
             "version": self.version or "dynamic",
-            "requirements": sorted(self.requires_dist),
+            "requirements": [] if self.is_top else sorted(self.requires_dist),
             "build requirements": sorted(self.build_requires),
         }
 
@@ -134,14 +135,20 @@ def _lowered(
 
 def _described(file: ProjectFile, local: LocalSources, top: ProjectFile) -> LocalProject:
     requires = []
-    for extra, listed in ({} if file is top else file.lists()).items():
+    for extra, listed in file.lists().items():
         for requirement in _lowered(listed, local, top):
             requirement.url = None
+            if file is top:
+                if extra or requirement.name == top.name:
+                    continue
+                requirement.specifier, requirement.extras = SpecifierSet(), set()
             requires.append(str(only_where(requirement, extra and f'extra == "{extra}"')))
     build, origin = file.content.build_system, f"{file.path}: build-system.requires"
     needs = tuple(str(parse_requirement(text, origin)) for text in (build.requires if build else ()))
     assert file.content.project
-    return LocalProject(file.name, file.folder, file.content.project.version, tuple(requires), needs)
+    return LocalProject(
+        file.name, file.folder, file.content.project.version, tuple(requires), needs, file is top
+    )
 
 
 def _uv_settings(local: LocalSources) -> tuple[dict[str, Any], list[str]]:

@@ -1,7 +1,11 @@
 """Installing a project editable: its wheel is laid over the image, less the files that its checkout has."""
 
+import contextlib
 import filecmp
+import logging
+import os
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +20,8 @@ from envkit.store.overlays import Overlay, link_files, overlay_entry
 from envkit.support import shipped
 from envkit.support.files import sha256_file
 from envkit.support.project_files import project_files
+
+log = logging.getLogger(__name__)
 
 _HOOK = shipped.INSIDE / "running/project_hook.py"
 _MODULE = re.compile(r"((?:\w+/)*\w+?)(?:/__init__)?(?:\.py|(?:\.abi3|\.cpython-[\w-]+)?\.so)")
@@ -34,7 +40,7 @@ def _overlay(builder: Builder, job: Compile) -> Overlay:
     files = [path for path in project_files(folder) if path.is_file()]
 
     def fill(root: Path) -> Mapping[str, str]:
-        return _install(builder, job, folder, files, root)
+        return _install(builder, job, files, root)
 
     read = build_inputs(folder, files, compiles=job.source.toolchain != "none")
     inputs = ["project", job.key, builder.lock.stack.python, str(folder), sha256_file(_HOOK), read]
@@ -45,32 +51,47 @@ def _overlay(builder: Builder, job: Compile) -> Overlay:
     return overlay_entry([inputs, everything], fill, builder.cache, replaces=True)
 
 
-def _install(builder: Builder, job: Compile, folder: Path, files: list[Path], root: Path) -> dict[str, str]:
+def _install(builder: Builder, job: Compile, files: list[Path], root: Path) -> dict[str, str]:
     locked = with_content(builder, [job.name, *job.source.needs])
-    tree = compiled_tree(Builder(locked, builder.cpu, builder.cache), job.name)
-    site = layout.site_packages(builder.lock.stack.python)[1:]
-    installed = {
-        entry.path.removeprefix(f"{site}/"): tree.root / entry.path
-        for entry in tree.entries()
-        if entry.kind == "file" and entry.path.startswith(f"{site}/")
-    }
+    link_files(compiled_tree(Builder(locked, builder.cpu, builder.cache), job.name), root, bool)
+    site = root / layout.site_packages(builder.lock.stack.python)[1:]
+    names = [str(path.relative_to(site)) for path in site.rglob("*") if path.is_file()]
+    return {} if _redirect(site, job.name, names, files) else {_COPIES: job.name}
+
+
+def editable_in_venv(builder: Builder, venv: Path) -> None:
+    """Turns the projects that were installed there into editable ones."""
+    site = venv / Path(layout.site_packages(builder.lock.stack.python)).relative_to(layout.VENV)
+    for source in builder.lock.sources_for(builder.cpu):
+        if source.is_project and builder.locked.checkouts:
+            with zipfile.ZipFile(builder.wheels()[source.name]) as wheel:
+                names = [name for name in wheel.namelist() if (site / name).is_file()]
+            files = [it for it in project_files(project_folder(source, builder.locked.path)) if it.is_file()]
+            if not _redirect(site, source.name, names, files):
+                log.warning(
+                    "%s is installed as a copy, since it would not work from its folder.", source.name
+                )
+
+
+def _redirect(site: Path, project: str, names: Collection[str], files: Collection[Path]) -> bool:
+    """Replaces the installed files that the checkout has by a path to it. False if that would not work."""
+    installed, known = {name: site / name for name in names}, set(files)
     folders, moved = _import_folders(installed, files)
-    known = set(files)
     own = {name for name in installed if any(it / name in known for it in folders)}
     packages = {name.partition("/")[0] for name in own}
     added = (name for name in installed.keys() - own if name.partition("/")[0] in packages)
     if moved or not folders or any(_is_found_by_path(name, installed[name]) for name in added):
-        link_files(tree, root, bool)
-        return {_COPIES: job.name}
-    link_files(tree, root, lambda path: path.removeprefix(f"{site}/") not in own)
+        return False
+    for name in own:
+        installed[name].unlink()
+        with contextlib.suppress(OSError):
+            os.removedirs(installed[name].parent)
     modules = filter(None, map(_MODULE.fullmatch, sorted(installed.keys() - own)))
     built = {found[1].replace("/", "."): found[0] for found in modules}
-    hook = f"_envkit_project_{job.name.replace('-', '_')}"
-    (root / site / f"{hook}.py").write_text(
-        f"{_HOOK.read_text()}\n\nstart({[*map(str, folders)]!a}, {built!a})\n"
-    )
-    (root / site / f"{hook}.pth").write_text(f"import {hook}\n")
-    return {}
+    hook = f"_envkit_project_{project.replace('-', '_')}"
+    (site / f"{hook}.py").write_text(f"{_HOOK.read_text()}\n\nstart({built!a})\n")
+    (site / f"{hook}.pth").write_bytes(b"\n".join([*map(bytes, folders), f"import {hook}\n".encode()]))
+    return True
 
 
 def _is_found_by_path(name: str, file: Path) -> bool:

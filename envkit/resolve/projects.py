@@ -28,20 +28,30 @@ def read_project(name: str, folder: Path, lock_path: Path, recipe: Recipe, downl
 
 
 def lock_projects(stack: LoadedStack, cache: Cache) -> list[Source]:
-    """With their requirements, and with no content."""
+    """With their requirements, and their content as it is now."""
     downloader, found = Downloader(cache, Addresses(cache.config, {}, ""), stack.lock_path), []
     for project in stack.projects:
         path = stack.recipe_files().get(project.name)
         recipe = read_recipe(path) if path else Recipe()
         with cache.in_use():
             source = read_project(project.name, project.folder, stack.lock_path, recipe, downloader)
-        assert source.archive
-        empty = File(origin="local", path=source.archive.path, size=0, sha256="0" * 64)
-        found.append(source.model_copy(update={"archive": empty, "requires_dist": project.requires_dist}))
+        found.append(source.model_copy(update={"requires_dist": project.requires_dist}))
     return found
 
 
-def require_unneeded_by_builds(lock: Lock) -> None:
+def without_content(lock: Lock) -> Lock:
+    """As a lock file holds it, so that no edit changes that."""
+    _require_unneeded_by_builds(lock)
+
+    def emptied(source: Source) -> Source:
+        assert source.archive
+        empty = File(origin="local", path=source.archive.path, size=0, sha256="0" * 64)
+        return source.model_copy(update={"archive": empty})
+
+    return lock.model_copy(update={"sources": tuple(emptied(s) if s.is_project else s for s in lock.sources)})
+
+
+def _require_unneeded_by_builds(lock: Lock) -> None:
     """The image that `run` starts holds no project, so nothing in it can be built against one."""
     projects = {source.name for source in lock.sources if source.is_project}
     for source in lock.sources:

@@ -57,3 +57,18 @@ def test_removing_any_requirement_leaves_the_others(listed, position):
 )
 def test_a_new_requirement_follows_the_lists_layout(before, after):
     assert DependencyList(f"dependencies = {before}").appending("z").text == f"dependencies = {after}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[project]\nname = "a"\n\n[tool.x]\nserve = ["no"]\n',
+        '[project]\noptional-dependencies = { other = ["no"] }\n',
+        "[project]\noptional-dependencies = {}\n",
+        '[project.optional-dependencies]\nother = ["no"]\n\n[tool.x]\n',
+    ],
+)
+def test_a_missing_list_is_made_in_whatever_form_its_table_has(text):
+    added = DependencyList(text, ("project", "optional-dependencies", "serve")).appending("z")
+    assert tomllib.loads(added.text)["project"]["optional-dependencies"]["serve"] == ["z"]
+    assert tomllib.loads(added.without(0).text)["project"]["optional-dependencies"]["serve"] == []

@@ -1,4 +1,4 @@
-"""Makes a project's checkout importable. The overlay of each project holds a copy, with a call of `start`."""
+"""Finds the modules that a project's checkout lacks. Each project gets a copy, with a call of `start`."""
 
 import sys
 
@@ -21,9 +21,7 @@ class _BuiltModules:
         return spec_from_file_location(name, self._files[name])
 
 
-def start(folders: "list[str]", built: "dict[str, str]") -> None:
-    """`folders` come after the standard library and ahead of the image's packages."""
+def start(built: "dict[str, str]") -> None:
+    """`built` has each module's path under site-packages."""
     site = __file__.rpartition("/")[0]
-    place = sys.path.index(site) if site in sys.path else len(sys.path)
-    sys.path[place:place] = folders
     sys.meta_path.insert(0, _BuiltModules({name: f"{site}/{path}" for name, path in built.items()}))
