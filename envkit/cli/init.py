@@ -10,13 +10,17 @@ import typer
 from envkit.api.definitions import init
 from envkit.cli.terminal import JsonFlag, emit
 from envkit.importers.write import note_lines
+from envkit.model.pyproject import PYPROJECT
 from envkit.support.errors import InputError
 
 
 def command(
     path: Annotated[
-        Path, typer.Argument(metavar="PATH", help="The definition to write, such as mystack.toml.")
-    ],
+        Path | None,
+        typer.Argument(
+            metavar="PATH", help="The definition to write. Leave it out to add one to your pyproject.toml."
+        ),
+    ] = None,
     origin: Annotated[
         Path | None,
         typer.Option(
@@ -85,14 +89,16 @@ def command(
         }
         emit({"path": done.path, "definition": definition.plain(), **notes})
         return
+    is_project = done.path.name == PYPROJECT
     print(
-        f"Wrote {done.path}: Python {definition.python}, CUDA {definition.cuda or 'as torch needs'}, "
+        f"{'Added [tool.envkit] to' if is_project else 'Wrote'} {done.path}: "
+        f"Python {definition.python}, CUDA {definition.cuda or 'as torch needs'}, "
         f"{' and '.join(definition.platforms)}, {' '.join(definition.gpus)}. "
         f"Dependencies: {len(definition.dependencies)}."
     )
-    for line in note_lines(done.notes):
+    for line in [note.reason for note in done.notes] if is_project else note_lines(done.notes):
         print(line)
-    print(f"Next: envkit lock {shlex.quote(str(done.path))}")
+    print("Next: envkit lock" + ("" if is_project else f" {shlex.quote(str(done.path))}"))
 
 
 def _build_arg(text: str) -> tuple[str, str]:

@@ -9,13 +9,13 @@ from pydantic import Field
 from envkit.importers import words
 from envkit.importers.conda_packages import note_channels, parse_spec, take_packages
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import Foreign
 from envkit.importers.importer import Given, Importer
 from envkit.importers.requirements import RequirementsReader
 from envkit.importers.variables import take_variable
+from envkit.model.foreign import Foreign
 from envkit.model.platforms import NAMES
 from envkit.support.errors import InputError
-from envkit.support.files import MIB, read_text
+from envkit.support.files import MIB
 
 
 class Pip(Foreign):
@@ -38,8 +38,8 @@ class _Loader(yaml.BaseLoader):
         return super().compose_node(parent, index)
 
 
-def read_conda(path: Path, draft: Draft, text: str | None = None) -> None:
-    file = Environment.parse(_load(read_text(path) if text is None else text, path), path)
+def _read(given: Given, draft: Draft) -> None:
+    path, file = given.path, Environment.parse(_load(given.text, given.path), given.path)
     names = [word.lower() for word in file.platforms]
     draft.target.suggest_platforms((cpu for cpu in NAMES if NAMES[cpu].conda in names), "conda's platforms")
     with draft.under("channels"):
@@ -66,12 +66,7 @@ def _recognises(given: Given) -> bool:
     return given.name.endswith((".yml", ".yaml")) or "dependencies:" in map(str.lower, given.lines[:50])
 
 
-IMPORTER = Importer(
-    "a conda environment file",
-    ("environment.yml", "environment.yaml"),
-    _recognises,
-    lambda given, draft: read_conda(given.path, draft, given.text),
-)
+IMPORTER = Importer("a conda environment file", ("environment.yml", "environment.yaml"), _recognises, _read)
 
 
 def _load(text: str, path: Path) -> dict[str, Any]:

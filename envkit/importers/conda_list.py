@@ -4,9 +4,10 @@ import re
 
 from envkit.importers.conda_packages import Spec, parse_spec, take_packages
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import NothingToImport, parse_requirement, scrub
+from envkit.importers.foreign import NothingToImport
 from envkit.importers.importer import Given, Importer
 from envkit.importers.requirements import logical_lines
+from envkit.model.foreign import parse_requirement, scrub
 from envkit.model.platforms import NAMES
 from envkit.support.errors import InputError
 

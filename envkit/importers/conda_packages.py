@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import only_where, parse_requirement, scrub
 from envkit.importers.known import known, matches
+from envkit.model.foreign import only_where, parse_requirement, scrub
 from envkit.support.errors import InputError
 
 _SPEC = re.compile(

@@ -13,11 +13,12 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from envkit.importers.foreign import MAX_SIZE, parse_specifier, scrub, wheel_named, without_credentials
+from envkit.importers.foreign import MAX_SIZE, parse_specifier, wheel_named, without_credentials
 from envkit.importers.known import comes_with_torch, matches
 from envkit.importers.notes import KeyFinder, Note
 from envkit.importers.target import OLDEST_PYTHON, Target
 from envkit.importers.words import UNKNOWN
+from envkit.model.foreign import scrub
 from envkit.model.platforms import CPUS, Cpu
 from envkit.model.stack import source_from_url
 from envkit.support.errors import InputError
@@ -219,10 +220,15 @@ class Draft:
             self.left_out(f"{kind}s {listed}", f"not asked for. Add one with --{kind} NAME.")
 
     def require_python(self, allowed: str, reason: str) -> None:
-        if not self.target.suggest_python(parse_specifier(allowed, reason), reason):
+        versions = parse_specifier(allowed, reason)
+        if not self.target.suggest_python(versions, reason):
             self.changed(f"python {allowed}", f"envkit needs {OLDEST_PYTHON} or later.")
             self.target.suggest_python(
                 SpecifierSet(f"=={OLDEST_PYTHON}.*"), "the oldest that envkit supports"
+            )
+        elif not self.target.has_python(versions):
+            self.changed(
+                f"python {allowed}", f"{reason} asks for it, and the stack has {self.target.python}."
             )
 
     def address(self, url: str) -> str:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import MAX_SIZE, lower_keys
+from envkit.importers.foreign import MAX_SIZE
+from envkit.model.foreign import lower_keys
 from envkit.support.files import read_text, read_toml
 
 

@@ -48,6 +48,7 @@ class BaseImage(Model):
     match: str
     python: str = ""
     cuda: str = ""
+    usual_python: str = ""
     torch_cuda: str = ""
     dependencies: str = ""
     workdir: str = ""

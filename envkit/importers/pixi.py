@@ -12,10 +12,11 @@ from pydantic import Field
 from envkit.importers import words
 from envkit.importers.conda_packages import Spec, note_channels, parse_spec, take_packages
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import Foreign, Located, NothingToImport, only_where, parse_requirement
+from envkit.importers.foreign import NothingToImport
 from envkit.importers.importer import Given, Importer
 from envkit.importers.uv import take_exclude_newer
 from envkit.importers.variables import take_variable
+from envkit.model.foreign import Foreign, Located, only_where, parse_requirement
 from envkit.model.platforms import CPUS, NAMES, Cpu
 
 _NOT_IN_AN_IMAGE = {

@@ -11,10 +11,11 @@ from poetry.core.factory import Factory
 from pydantic import Field
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import Foreign, Located, parse_requirement
-from envkit.importers.setup_files import Lists
 from envkit.importers.torch_indexes import build_of
-from envkit.importers.uv import Uv, UvIndex, UvSource, take_sources
+from envkit.importers.uv import take_indexes, take_sources
+from envkit.model.foreign import Foreign, Located, parse_requirement
+from envkit.model.local_sources import Stated
+from envkit.model.pyproject import Lists, ProjectFile, Pyproject, UvIndex, UvSource
 from envkit.support.errors import InputError
 
 
@@ -130,15 +131,15 @@ def take_poetry(poetry: Poetry, groups: dict[str, Group], refines: bool, path: P
         where["index"] = "" if entry.source.lower() == "pypi" else entry.source
         if any(where.values()):
             listed.setdefault(name, []).append(UvSource(**where, marker=str(requirement.marker or "")))
-    sources: dict[str, UvSource | tuple[UvSource, ...]] = {
-        name: tuple(offered) for name, offered in listed.items()
-    }
     ordered = sorted(poetry.source, key=lambda repository: repository.rank)
     # Without a primary source, or with one that is named PyPI, the default index has a place in that order.
     public = [at for at, it in enumerate(ordered) if not it.url or draft.is_default_index(it.url)]
     first_late = min(public, default=len(ordered) if ordered and ordered[0].rank < 2 else 0)
     indexes = tuple(_index(it, at >= first_late, draft) for at, it in enumerate(ordered) if it.url)
-    take_sources(Uv(index=indexes, sources=sources), path.parent, (), draft, "tool.poetry")
+    take_indexes(indexes, "tool.poetry", draft)
+    file = ProjectFile(path, Pyproject())
+    stated = {name: [Stated(source, file, indexes) for source in listed[name]] for name in listed}
+    take_sources(stated, [], "tool.poetry.dependencies", draft)
 
 
 def _as_url(git: str) -> str:

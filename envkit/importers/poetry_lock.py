@@ -6,9 +6,9 @@ from packaging.utils import canonicalize_name
 from pydantic import Field
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import Foreign, parse_requirement
 from envkit.importers.importer import Given, Importer
 from envkit.importers.pyproject import read_pyproject
+from envkit.model.foreign import Foreign, parse_requirement
 from envkit.support.errors import InputError
 from envkit.support.files import read_toml
 

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import Foreign, parse_requirement, scrub
 from envkit.importers.importer import Importer
+from envkit.model.foreign import Foreign, parse_requirement, scrub
 from envkit.model.platforms import Cpu
 from envkit.support.errors import InputError
 

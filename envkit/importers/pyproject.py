@@ -4,62 +4,38 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupResolver
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from pydantic import Field
 
 from envkit.importers import poetry
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import Foreign, NothingToImport, only_where, parse_requirement, scrub
+from envkit.importers.foreign import NothingToImport
 from envkit.importers.importer import Given, Importer
 from envkit.importers.known import known
 from envkit.importers.metadata import built_metadata, project_name
 from envkit.importers.pixi import Pixi, PixiReader
 from envkit.importers.poetry import Poetry
 from envkit.importers.requirements import RequirementsReader
-from envkit.importers.setup_files import Declared, Lists, read_setup
-from envkit.importers.uv import Uv, take_settings, take_sources, take_target
-from envkit.model.platforms import CPUS
-from envkit.support.errors import InputError
+from envkit.importers.setup_files import Declared, read_setup
+from envkit.importers.uv import take_settings, take_target, take_uv_sources
+from envkit.model import pyproject as standard
+from envkit.model.foreign import only_where, parse_requirement
+from envkit.model.pyproject import Groups, Lists, Project, ProjectFile, with_own_extras
 
 
-class Project(Foreign):
-    name: str = ""
-    requires_python: str = ""
-    dynamic: tuple[str, ...] = ()
-    dependencies: tuple[str, ...] = ()
-    optional_dependencies: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-
-
-class Include(Foreign):
-    include_group: str
-
-
-class Files(Foreign):
-    file: tuple[str, ...] | str = ()
-
-
-class Dynamic(Foreign):
-    dependencies: Files = Files()
-    optional_dependencies: dict[str, Files] = Field(default_factory=dict)
-
-
-class Setuptools(Foreign):
-    dynamic: Dynamic = Dynamic()
-
-
-class Tool(Foreign):
-    uv: Uv = Uv()
-    setuptools: Setuptools = Setuptools()
+class Tool(standard.Tool):
     poetry: Poetry = Poetry()
     pixi: Pixi | None = None
 
 
-class Pyproject(Foreign):
-    project: Project | None = None
-    dependency_groups: dict[str, tuple[str | Include, ...]] = Field(default_factory=dict)
+class Pyproject(standard.Pyproject):
     tool: Tool = Tool()
+
+    def default_groups(self, installer: str) -> tuple[str, ...]:
+        """The groups that `uv sync` or `poetry install` installs unasked."""
+        if installer == "poetry":
+            return tuple(name for name, group in self.tool.poetry.groups.items() if not group.optional)
+        listed = self.tool.uv.default_groups if installer == "uv" else ()
+        return ("*",) if isinstance(listed, str) else tuple(map(canonicalize_name, listed))
 
 
 def read_pyproject(path: Path, data: dict[str, Any], draft: Draft, setup_script: Path | None = None) -> None:
@@ -67,13 +43,14 @@ def read_pyproject(path: Path, data: dict[str, Any], draft: Draft, setup_script:
     tool, folder = file.tool, path.parent
     declared = _declared(file, path, setup_script or folder / "setup.py", draft)
     name, lists = canonicalize_name(declared.name) or project_name(folder), declared.lists
-    groups = _Groups(file, path)
-    if "" not in lists and not name and not groups.names and not tool.pixi:
+    groups = Groups(file, path)
+    group_names = {*groups.standard, *tool.poetry.groups, *(tool.pixi.groups if tool.pixi else ())}
+    if "" not in lists and not name and not group_names and not tool.pixi:
         raise NothingToImport(
             f"{path} names no dependencies.", remedy="Give --from a requirements file instead."
         )
     extras = list(draft.choose("extra", filter(None, lists), path, note_others=False))
-    chosen = list(draft.choose("group", groups.names, path, note_others=False))
+    chosen = list(draft.choose("group", group_names, path, note_others=False))
     if tool.pixi:
         with draft.under("tool.pixi"):
             PixiReader(tool.pixi, chosen, path, draft).read()
@@ -86,7 +63,7 @@ def read_pyproject(path: Path, data: dict[str, Any], draft: Draft, setup_script:
     wanted = [requirement for extra in ("", *extras) for requirement in lists.get(extra, ())]
     wanted += groups.requirements(chosen) + poetry.group_requirements(poetry_groups, path, draft)
     reached = set(extras)
-    for requirement in _expanded(wanted, name, lists, reached, draft):
+    for requirement in with_own_extras(wanted, name, lists, reached):
         with draft.under(requirement.name):
             RequirementsReader(draft).take(requirement, folder, draft.dependencies)
     with draft.under(
@@ -94,23 +71,16 @@ def read_pyproject(path: Path, data: dict[str, Any], draft: Draft, setup_script:
     ):
         draft.not_chosen("extra", lists.keys() - {"", *reached})
     with draft.under("dependency-groups" if file.dependency_groups else "group"):
-        draft.not_chosen("group", groups.names - {*chosen, *groups.reached, *poetry_groups})
+        draft.not_chosen("group", group_names - {*chosen, *groups.reached, *poetry_groups})
     if name and tool.poetry.package_mode:
         _take_project(name, extras, folder, "" in lists, draft)
     take_settings(tool.uv, path, draft)
     selected = [*(("extra", extra) for extra in reached), *(("group", group) for group in chosen)]
-    take_sources(tool.uv, folder, selected, draft)
+    # The requirements have been read already, and from more places than a project's own file.
+    of_uv = standard.Pyproject(project=Project(name=name or ""), tool=standard.Tool(uv=tool.uv))
+    take_uv_sources(ProjectFile(folder.resolve() / path.name, of_uv), selected, draft)
     poetry.take_poetry(tool.poetry, poetry_groups, _lists_dependencies(file), path, draft)
     _note_unread(tool, folder, draft)
-
-
-def default_groups(tool: str, data: dict[str, Any], path: Path | None) -> tuple[str, ...]:
-    """The groups that `uv sync` or `poetry install` installs unasked."""
-    tools = Pyproject.parse(data, path).tool
-    if tool == "poetry":
-        return tuple(name for name, group in tools.poetry.groups.items() if not group.optional)
-    listed = tools.uv.default_groups if tool == "uv" else ()
-    return ("*",) if isinstance(listed, str) else tuple(map(canonicalize_name, listed))
 
 
 def _recognises(given: Given) -> bool:
@@ -151,7 +121,7 @@ def _note_unread(tool: Tool, folder: Path, draft: Draft) -> None:
 
 def _lists_dependencies(file: Pyproject) -> bool:
     """Whether `[project]` has the last word on them. Poetry also accepts one that says nothing about them."""
-    if file.project is None or "dependencies" in map(str.lower, file.project.dynamic):
+    if file.project is None or file.project.is_dynamic("dependencies"):
         return False
     return bool(file.project.dependencies) or not file.tool.poetry.names_packages
 
@@ -169,11 +139,11 @@ def _declared(file: Pyproject, path: Path, setup_script: Path, draft: Draft) -> 
     python = project.requires_python or poetry.requires_python(tool.poetry, path)
     if "" not in lists and tool.poetry.dependencies:
         return Declared(name, python, poetry.declared_lists(tool.poetry, path, draft) | lists)
-    if "" in lists and "optional-dependencies" not in map(str.lower, project.dynamic):
+    if "" in lists and not project.is_dynamic("optional-dependencies"):
         return Declared(name, python, lists)
     named = tool.setuptools.dynamic
     for extra, files in {"": named.dependencies, **named.optional_dependencies}.items():
-        paths = [path.parent / item for item in ([files.file] if isinstance(files.file, str) else files.file)]
+        paths = files.paths(path.parent)
         if paths and all(item.is_file() for item in paths):
             for item in paths:
                 RequirementsReader(draft).read(item, lists.setdefault(canonicalize_name(extra), []))
@@ -199,58 +169,3 @@ def _from_built_metadata(folder: Path) -> Lists:
             requirement = only_where(requirement, conditions.removesuffix(" and "))
         lists.setdefault(canonicalize_name(extra.strip('"')) if found else "", []).append(requirement)
     return lists
-
-
-class _Groups:
-    """The groups that --group may name: the standard ones, and those of uv, Poetry and pixi."""
-
-    def __init__(self, file: Pyproject, path: Path) -> None:
-        self.path = path
-        self.standard: dict[str, list[str | dict[str, str]]] = {}
-        for name, items in (*file.dependency_groups.items(), ("dev", file.tool.uv.dev_dependencies)):
-            for item in items:
-                entry = item if isinstance(item, str) else {"include-group": item.include_group}
-                self.standard.setdefault(canonicalize_name(name), []).append(entry)
-        self.standard |= {
-            canonicalize_name(name): [] for name, items in file.dependency_groups.items() if not items
-        }
-        self.names = {
-            *self.standard,
-            *file.tool.poetry.groups,
-            *(file.tool.pixi.groups if file.tool.pixi else ()),
-        }
-        self.reached: list[str] = []
-
-    def requirements(self, chosen: Iterable[str]) -> list[Requirement]:
-        """Each group is looked up once, since resolving repeats a group for every path that leads to it."""
-        resolver, found = DependencyGroupResolver(self.standard), []
-        self.reached = [name for name in dict.fromkeys(chosen) if name in self.standard]
-        for name in self.reached:
-            origin = f"{self.path}: dependency-groups.{name}"
-            try:
-                items = resolver.lookup(name)
-            except ExceptionGroup as errors:
-                raise InputError(f"{origin}: {scrub(str(errors.exceptions[0])).splitlines()[0]}.") from None
-            for item in items:
-                if not isinstance(item, DependencyGroupInclude):
-                    found.append(parse_requirement(str(item), origin))
-                elif canonicalize_name(item.include_group) not in self.reached:
-                    self.reached.append(canonicalize_name(item.include_group))
-        return found
-
-
-def _expanded(
-    wanted: list[Requirement], name: str | None, lists: Lists, reached: set[str], draft: Draft
-) -> list[Requirement]:
-    """Replaces the project's references to its own extras by what those hold, and adds them to `reached`."""
-    wanted = list(wanted)
-    # An extra is followed once for each set of CPUs, since references under different markers may reach it.
-    followed = {(extra, CPUS) for extra in reached}
-    for reference in wanted:
-        cpus = tuple(draft.cpus_where(reference.marker)) if reference.name == name else ()
-        for extra in sorted(reference.extras) if cpus else ():
-            if followed.isdisjoint({(extra, cpus), (extra, CPUS)}):
-                followed.add((extra, cpus))
-                reached.add(extra)
-                wanted += [only_where(requirement, reference.marker) for requirement in lists.get(extra, ())]
-    return [requirement for requirement in wanted if requirement.name != name]

@@ -11,10 +11,11 @@ from packaging.requirements import Requirement
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import MAX_REQUIREMENT, MAX_SIZE, NothingToImport, parse_requirement, scrub
+from envkit.importers.foreign import MAX_SIZE, NothingToImport
 from envkit.importers.importer import Given, Importer
 from envkit.importers.known import known, matches, package_of_repository
 from envkit.importers.metadata import project_name
+from envkit.model.foreign import MAX_REQUIREMENT, parse_requirement, scrub
 from envkit.support.errors import InputError
 from envkit.support.files import read_text
 
@@ -29,10 +30,6 @@ _ONLY_PIP_WRITES = re.compile(
       | git\+\w+:// | \S+\.whl\b""",
     re.VERBOSE | re.IGNORECASE,
 )
-
-
-def read_requirements(path: Path, draft: Draft) -> None:
-    RequirementsReader(draft).read(path, draft.dependencies)
 
 
 def _recognises(given: Given) -> bool:

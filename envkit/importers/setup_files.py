@@ -10,14 +10,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import only_where, parse_requirement
 from envkit.importers.requirements import RequirementsReader, logical_lines
+from envkit.model.foreign import only_where, parse_requirement
+from envkit.model.pyproject import Lists
 from envkit.resolve.setup_script import setup_arguments
 from envkit.support.errors import InputError
 from envkit.support.files import read_text
-
-Lists = dict[str, list[Requirement]]
-"""Requirements by extra. Those of the project itself are under the empty name."""
 
 
 @dataclass

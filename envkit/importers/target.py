@@ -37,6 +37,13 @@ class Target:
             self.python, self.reasons["python"] = fitting[0], reason
         return bool(fitting)
 
+    def has_python(self, allowed: SpecifierSet) -> bool:
+        return bool(self.python) and self._full_python in allowed
+
+    @property
+    def _full_python(self) -> str:
+        return ".".join([*(self.python or known().default_python).split("."), str(_LATE_PATCH)][:3])
+
     def suggest_platforms(self, cpus: Iterable[Cpu], reason: str) -> None:
         if not self.platforms and (found := tuple(sorted(set(cpus)))):
             self.platforms, self.reasons["platforms"] = found, reason
@@ -64,9 +71,7 @@ class Target:
     def holds_on(self, marker: Marker | str | None, cpu: Cpu, **names: str | frozenset[str]) -> bool:
         if not marker:
             return True
-        python = (self.python or known().default_python).split(".")
-        full = ".".join([*python, str(_LATE_PATCH)][:3])
-        environment = marker_environment(cpu, full)
+        environment = marker_environment(cpu, self._full_python)
         try:
             return Marker(str(marker)).evaluate({**environment, **names})
         except (ValueError, KeyError, RecursionError):

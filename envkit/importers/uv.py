@@ -1,76 +1,25 @@
 """uv's settings in a pyproject.toml."""
 
 import datetime
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from packaging.utils import canonicalize_name
-from pydantic import Field
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import Foreign, Located, parse_requirement
-from envkit.importers.metadata import project_name
+from envkit.importers.requirements import FIND_LINKS
+from envkit.model.foreign import parse_requirement
+from envkit.model.local_sources import Stated, local_sources
 from envkit.model.platforms import Cpu
-from envkit.support.files import read_text, read_toml
+from envkit.model.pyproject import ProjectFile, Uv, UvIndex
+from envkit.support.files import read_text
 
 _IN_A_RECIPE = {
     "dependency-metadata": "[metadata]",
     "extra-build-dependencies": "[build] requires",
     "extra-build-variables": "[build.env]",
 }
-_ABOUT_UV_ITSELF = ("cache-keys", "conflicts", "link-mode", "managed", "package", "required-version")
-
-
-class UvIndex(Foreign):
-    name: str = ""
-    url: str
-    explicit: bool = False
-    default: bool = False
-    format: str = "simple"
-
-
-class UvSource(Located):
-    index: str = ""
-    workspace: bool = False
-    marker: str = ""
-    extra: str = ""
-    group: str = ""
-
-
-class Workspace(Foreign):
-    members: tuple[str, ...] = ()
-
-
-class Uv(Foreign):
-    index: tuple[UvIndex, ...] = ()
-    index_url: str = ""
-    extra_index_url: tuple[str, ...] = ()
-    sources: dict[str, UvSource | tuple[UvSource, ...]] = Field(default_factory=dict)
-    workspace: Workspace = Workspace()
-    override_dependencies: tuple[str, ...] = ()
-    constraint_dependencies: tuple[str, ...] = ()
-    exclude_dependencies: tuple[str, ...] = ()
-    dev_dependencies: tuple[str, ...] = ()
-    default_groups: tuple[str, ...] | str = ("dev",)
-    no_build_isolation: bool = False
-    no_build_isolation_package: tuple[str, ...] = ()
-    environments: tuple[str, ...] | str = ()
-    required_environments: tuple[str, ...] | str = ()
-    prerelease: str = ""
-    exclude_newer: Any = None
-
-
-class _Tool(Foreign):
-    uv: Uv = Uv()
-
-
-class _File(Foreign):
-    tool: _Tool = _Tool()
-
-
-def read_uv(pyproject: Path) -> Uv:
-    return _File.parse(read_toml(pyproject), pyproject).tool.uv if pyproject.is_file() else Uv()
+_ABOUT_UV_ITSELF = ("cache-keys", "conflicts", "link-mode", "managed", "required-version")
 
 
 def take_target(uv: Uv, folder: Path, requires_python: str, draft: Draft) -> None:
@@ -146,70 +95,49 @@ def _note_unknown(key: str, value: object, draft: Draft) -> None:
         draft.left_out(f"tool.uv.{key}", "a definition has no such setting.")
 
 
-def take_sources(
-    uv: Uv, folder: Path, chosen: Collection[tuple[str, str]], draft: Draft, table: str = "tool.uv"
-) -> None:
-    """`chosen` holds ("extra", name) and ("group", name). A source can depend on them, and on a marker."""
-    for index in sorted(uv.index, key=lambda index: index.default):
+def take_uv_sources(project: ProjectFile, chosen: Collection[tuple[str, str]], draft: Draft) -> None:
+    """`chosen` holds ("extra", name) and ("group", name). Local projects bring their own sources."""
+    found = local_sources(project, chosen, draft.dependencies)
+    take_indexes([*project.uv.indexes(), *found.workspace.root.uv.indexes()], "tool.uv", draft)
+    needed = [requirement.name for requirement in draft.requirements()]
+    for name in needed:
+        if (file := found.projects.get(name)) and file is not project and name not in draft.sources:
+            draft.from_path(name, file.folder)
+            needed += [requirement.name for listed in file.lists().values() for requirement in listed]
+    take_sources(found.sources, [name for kind, name in chosen if kind == "extra"], "tool.uv.sources", draft)
+
+
+def take_indexes(indexes: Iterable[UvIndex], table: str, draft: Draft) -> None:
+    for index in indexes:
         with draft.under(table, index.url):
             if index.format.lower() == "flat":
-                draft.left_out(
-                    f"index {index.url}", "it is flat. Give each wheel a `url` or `path` under [sources]."
-                )
+                draft.left_out(f"index {index.url}", FIND_LINKS)
             elif not index.explicit:
                 draft.add_index(index.url, index.name)
-    for url in filter(None, (*uv.extra_index_url, uv.index_url)):
-        with draft.under(table, url):
-            draft.add_index(url)
-    for written, entry in uv.sources.items():
-        if (name := canonicalize_name(written)) in draft.sources:
+
+
+def take_sources(
+    sources: Mapping[str, Sequence[Stated]], extras: list[str], table: str, draft: Draft
+) -> None:
+    for name, listed in sources.items():
+        if name in draft.sources:
             continue
-        offered = entry if isinstance(entry, tuple) else (entry,)
-        fitting = [(source, cpus) for source in offered if (cpus := _cpus_served(source, chosen, draft))]
-        with draft.under(table, "sources" if table == "tool.uv" else "dependencies", written):
-            if not fitting:
-                draft.left_out(f"the source of {name}", "it is for another platform, extra or group.")
-            served: set[Cpu] = set()
-            for source, cpus in fitting:
+        served: set[Cpu] = set()
+        with draft.under(table, name):
+            for stated in listed:
+                cpus = draft.cpus_where(stated.source.marker, extras)
                 if unserved := [cpu for cpu in cpus if cpu not in served]:
-                    _take_source(name, source, unserved, uv, folder, draft)
-                else:
+                    _take_source(name, stated, unserved, draft)
+                elif cpus:
                     draft.changed(f"the source of {name}", "several apply at once, so the first is taken.")
                 served.update(cpus)
 
 
-def _cpus_served(source: UvSource, chosen: Collection[tuple[str, str]], draft: Draft) -> list[Cpu]:
-    needed = [("extra", source.extra), ("group", source.group)]
-    if not all((kind, canonicalize_name(name)) in chosen for kind, name in needed if name):
-        return []
-    return draft.cpus_where(source.marker, (name for kind, name in chosen if kind == "extra"))
-
-
-def _take_source(name: str, source: UvSource, cpus: list[Cpu], uv: Uv, folder: Path, draft: Draft) -> None:
-    if source.index:
-        usable = {index.name.lower(): index for index in uv.index if index.format.lower() != "flat"}
-        if index := usable.get(source.index.lower()):
-            draft.from_index(name, index.url, cpus, index.name)
-        else:
-            draft.lose(name, f"there is no usable index '{source.index}'.")
-    elif not draft.requirements(name):
-        # Locking would fetch a git or URL source even if nothing needed it.
-        draft.left_out(f"the source of {name}", "nothing that was carried over asks for it.")
-    elif source.workspace:
-        _from_workspace(name, folder, draft)
+def _take_source(name: str, stated: Stated, cpus: list[Cpu], draft: Draft) -> None:
+    source, usable = stated.source, (index for index in stated.indexes if index.format.lower() != "flat")
+    if not source.index:
+        draft.from_source(name, source.location, stated.file.folder, cpus)
+    elif index := next((index for index in usable if index.name.lower() == source.index.lower()), None):
+        draft.from_index(name, index.url, cpus, index.name)
     else:
-        draft.from_source(name, source.location, folder, cpus)
-
-
-def _from_workspace(name: str, folder: Path, draft: Draft) -> None:
-    for root in (folder.resolve(), *folder.resolve().parents):
-        if patterns := read_uv(root / "pyproject.toml").workspace.members:
-            relative = [
-                pattern for pattern in patterns if Path(pattern).parts and not pattern.startswith("/")
-            ]
-            for member in (root, *(path for pattern in relative for path in sorted(root.glob(pattern)))):
-                if member.is_dir() and project_name(member) == name:
-                    draft.from_path(name, member)
-                    return
-            break
-    draft.lose(name, "no workspace member on this machine has that name.")
+        draft.lose(name, f"there is no usable index '{source.index}'.")

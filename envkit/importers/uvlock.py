@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 from urllib.parse import parse_qs
 
 from packaging.requirements import Requirement
@@ -10,11 +9,12 @@ from packaging.utils import canonicalize_name
 from pydantic import Field
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import Foreign, parse_requirement
 from envkit.importers.importer import Given, Importer
 from envkit.importers.known import comes_with_torch
-from envkit.importers.uv import read_uv, take_exclude_newer, take_settings, take_target
+from envkit.importers.uv import take_exclude_newer, take_settings, take_target
+from envkit.model.foreign import Foreign, parse_requirement
 from envkit.model.platforms import Cpu
+from envkit.model.pyproject import ProjectFile
 from envkit.support.errors import InputError
 
 VERSION = 1
@@ -81,8 +81,8 @@ class UvLock(Foreign):
     package: tuple[Entry, ...] = ()
 
 
-def read_uv_lock(path: Path, data: dict[str, Any], draft: Draft) -> None:
-    lock = UvLock.parse(data, path)
+def _read(given: Given, draft: Draft) -> None:
+    path, lock = given.path, UvLock.parse(given.toml, given.path)
     if lock.version != VERSION:
         raise InputError(
             f"{path}: version: envkit reads version {VERSION} of uv.lock, not {lock.version}.",
@@ -119,18 +119,12 @@ def _recognises(given: Given) -> bool:
     return {"version", "package"} <= keys and ("requires-python" in keys or given.name == "uv.lock")
 
 
-IMPORTER = Importer(
-    "a uv.lock",
-    ("uv.lock",),
-    _recognises,
-    lambda given, draft: read_uv_lock(given.path, given.toml, draft),
-    has_optional_parts=True,
-)
+IMPORTER = Importer("a uv.lock", ("uv.lock",), _recognises, _read, has_optional_parts=True)
 
 
 def _take_settings(lock: UvLock, path: Path, draft: Draft) -> None:
     pyproject = path.with_name("pyproject.toml")
-    settings = read_uv(pyproject)
+    settings = ProjectFile.read(path.parent).uv
     take_target(settings, path.parent, lock.requires_python, draft)
     for markers in (lock.required_markers, lock.supported_markers):
         draft.target.suggest_environments(markers, "uv's environments")

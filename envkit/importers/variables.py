@@ -3,9 +3,10 @@
 import re
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import is_secret, scrub
+from envkit.importers.foreign import is_secret
 from envkit.importers.known import known, matches
 from envkit.importers.words import UNKNOWN, reference
+from envkit.model.foreign import scrub
 
 
 def take_variable(name: str, value: str, draft: Draft) -> None:

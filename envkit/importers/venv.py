@@ -12,7 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from envkit.importers.draft import Draft
-from envkit.importers.foreign import parse_requirement
+from envkit.model.foreign import parse_requirement
 from envkit.support.files import read_text
 
 

@@ -36,6 +36,15 @@ def test_what_is_left_out_is_on_the_terminal_in_json_and_in_the_file(project, tm
     ]
 
 
+def test_in_a_project_init_adds_only_its_table(project):
+    text = '[project]\nname = "p"\nversion = "1"\ndependencies = ["six"]\n'
+    folder = project({"pyproject.toml": text, "src/a.py": ""})
+    assert "Added [tool.envkit]" in envkit("init", "--gpu", "a100", cwd=folder / "src").stdout
+    assert (folder / "pyproject.toml").read_text().startswith(f"{text}\n[tool.envkit]\n")
+    definition = load_stack(str(folder / "pyproject.toml")).definition
+    assert (definition.gpus, definition.dependencies) == (("sm_80",), ("six",))
+
+
 def test_a_projects_text_cannot_leave_its_comment(imported):
     text = '[project]\nname = "p"\n[tool.uv]\n"x\\nbase = \\"evil\\"\\u0000" = 1'
     assert imported({"pyproject.toml": text}).base is None

@@ -153,18 +153,21 @@ def test_an_extra_that_two_references_reach_holds_wherever_either_does(imported)
     """
     result = imported({"pyproject.toml": text}, extras=["all"])
     assert "six" in result.dependencies
-    assert result.left_out == {"extras mac": "pyproject.toml:4", "p itself": ""}
+    assert result.left_out == {"p itself": ""}
 
 
 def test_what_is_left_out_has_its_line(imported):
     lines = PYPROJECT.split("\n")
     left_out = imported(FILES).left_out
-    for item, start in {"tool.uv.index-strategy": "index-strategy", "the source of zarr": "zarr = "}.items():
+    for item, start in {
+        "tool.uv.index-strategy": "index-strategy",
+        "tool.uv.extra-build-variables for kernels": "extra-build",
+    }.items():
         assert lines[int(left_out[item].removeprefix("pyproject.toml:")) - 1].startswith(start)
 
 
 def test_a_group_that_includes_a_missing_one_is_refused(imported):
-    with pytest.raises(InputError, match="'gone' not found"):
+    with pytest.raises(InputError, match="'gone', which is no group"):
         imported({"pyproject.toml": '[dependency-groups]\na = [{ include-group = "gone" }]'}, groups=["a"])
 
 

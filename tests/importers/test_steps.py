@@ -203,7 +203,6 @@ def test_an_install_script_gives_its_modules_and_the_files_beside_it(imported):
         {"r.txt": "./gone/ours-1.0-py3-none-any.whl"},
         {"r.txt": "ours @ hg+https://example.org/ours"},
         {"pyproject.toml": 'project.dependencies = ["ours"]\ntool.uv.sources.ours.path = "gone"'},
-        {"pyproject.toml": 'project.dependencies = ["ours"]\ntool.uv.sources.ours.workspace = true'},
         {"pyproject.toml": 'project.dependencies = ["ours"]\ntool.uv.sources.ours.index = "gone"'},
         {"pixi.toml": 'pypi-dependencies.ours.path = "gone"'},
     ],
@@ -212,3 +211,36 @@ def test_a_source_that_is_missing_never_becomes_a_public_name(imported, files):
     result = imported(files)
     assert (result.dependencies, result.exclude_dependencies) == ((), ("ours",))
     assert "ours" in result.left_out
+
+
+def test_a_local_dependency_brings_its_own_sources(imported):
+    def project(name, needs, source):
+        return (
+            f'project = {{ name = "{name}", dependencies = ["{needs}"] }}\ntool.uv.sources.{needs} = {source}'
+        )
+
+    files = {
+        "pyproject.toml": project("top", "core", '{ path = "core" }'),
+        "core/pyproject.toml": project("core", "optim", '{ git = "https://git.example/o", tag = "v3" }'),
+    }
+    assert {name: source.plain() for name, source in imported(files).sources.items()} == {
+        "core": {"path": "../project/core"},
+        "optim": {"git": "https://git.example/o", "tag": "v3"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("base", "step", "allowed", "python", "is_noted"),
+    [
+        ("ubuntu:24.04", "uv sync", ">=3.14", "3.14", False),
+        ("ubuntu:22.04", "uv sync", ">=3.12", "3.12", False),
+        ("python:3.11", "uv sync", ">=3.10", "3.11", False),
+        ("python:3.11", "pip install .", ">=3.12", "3.11", True),
+    ],
+)
+def test_uv_fetches_the_python_that_a_project_needs_and_pip_does_not(
+    built, base, step, allowed, python, is_noted
+):
+    text = f'project = {{ name = "p", requires-python = "{allowed}", dependencies = ["six"] }}'
+    result = built(f"COPY pyproject.toml .\nRUN {step}", {"pyproject.toml": text}, base)
+    assert (result.python, f"python {allowed}" in result.notes) == (python, is_noted)

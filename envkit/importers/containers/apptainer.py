@@ -10,7 +10,7 @@ from envkit.importers import words
 from envkit.importers.containers.base_images import take_base_image
 from envkit.importers.containers.commands import follow
 from envkit.importers.containers.copies import find_sources
-from envkit.importers.containers.finish import finish, take_command
+from envkit.importers.containers.finish import finish, take_command, take_workdir
 from envkit.importers.containers.shell import Command, Shell
 from envkit.importers.containers.state import Container, Copy
 from envkit.importers.draft import Draft
@@ -184,7 +184,8 @@ def _take_runscript(section: _Section, container: Container) -> None:
     if len(found) > 1 or not is_plain or re.search(r"(?m)^(export |\w+=)", text):
         draft.left_out("%runscript", "save it as a script under [files], and name that in `command`.")
     elif found:
-        take_command(found[0][0].written, found[0][1], container)
+        take_command(found[0][0].written, draft)
+        take_workdir(found[0][1], draft)
         if draft.command and re.search(r"\$\{?[@*]", text):
             form = f"`envkit run IMAGE {shlex.join(draft.command)} ARGUMENTS`"
             draft.changed("%runscript", f"arguments replace `command` whole, so pass them as {form}.")

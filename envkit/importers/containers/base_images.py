@@ -3,8 +3,8 @@
 import re
 
 from envkit.importers.containers.state import Container
-from envkit.importers.foreign import parse_requirement
 from envkit.importers.known import known
+from envkit.model.foreign import parse_requirement
 
 
 def take_base_image(reference: str, container: Container, line: int) -> None:
@@ -19,6 +19,8 @@ def take_base_image(reference: str, container: Container, line: int) -> None:
         draft.left_out(item, "envkit does not know what it holds. Add the packages of it that you use.")
     if said("python"):
         container.set_python(said("python"), "the base image", line)
+    elif said("usual_python"):
+        container.set_python(said("usual_python"), "a guess, since the base image's name does not tell", line)
     if said("cuda"):
         draft.base_cuda = (said("cuda"), "the base image")
     if texts := said("dependencies").split():
@@ -35,4 +37,7 @@ def take_base_image(reference: str, container: Container, line: int) -> None:
 
 
 def _filled(template: str, found: re.Match[str]) -> str:
-    return re.sub(r"\{(.+)\}", lambda key: known().releases[key[1]].get(found[1], ""), found.expand(template))
+    def entry(table: re.Match[str]) -> str:
+        return next((it for tag, it in known().releases[table[1]].items() if re.fullmatch(tag, found[1])), "")
+
+    return re.sub(r"\{(.+)\}", entry, found.expand(template))

@@ -66,14 +66,18 @@ def take_copies(container: Container, context: Path) -> None:
             for name, reason in walk.left_out.items():
                 draft.left_out(name, reason)
             for target, source in entries.items():
-                _take_file(target, source, container)
+                _take_file(target, source, draft)
 
 
-def _take_file(target: str, source: Path, container: Container) -> None:
-    draft = container.draft
+def is_image_path(path: str) -> bool:
     try:
-        TypeAdapter(ImagePath).validate_python(target)
+        return UNKNOWN not in TypeAdapter(ImagePath).validate_python(path)
     except ValidationError:
+        return False
+
+
+def _take_file(target: str, source: Path, draft: Draft) -> None:
+    if not is_image_path(target):
         draft.left_out(f"the copy to {target}", "an image cannot have a file there.")
         return
     draft.files[target] = draft.relative(source)

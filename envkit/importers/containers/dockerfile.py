@@ -11,7 +11,7 @@ from envkit.importers.containers.base_images import take_base_image
 from envkit.importers.containers.commands import follow
 from envkit.importers.containers.copies import find_context, find_sources
 from envkit.importers.containers.dockerfile_syntax import Instruction, instructions
-from envkit.importers.containers.finish import finish, take_command
+from envkit.importers.containers.finish import finish, take_command, take_workdir
 from envkit.importers.containers.shell import Script
 from envkit.importers.containers.state import Container, Copy, Made, Wheels
 from envkit.importers.draft import Draft
@@ -24,8 +24,8 @@ from envkit.support.wording import did_you_mean
 
 MAX_STAGES = 64
 _NO_COUNTERPART = {
-    "USER": "an image runs as the user who starts it.",
-    "WORKDIR": "`envkit run` starts in your current folder.",
+    "USER": "the image has no such account. For Docker and Kubernetes, set `user` to a number.",
+    "LABEL": "set `labels` for those that you want.",
     "VOLUME": "folders are bound when the image is run.",
 }
 _ENVIRONMENTS = re.compile(
@@ -160,15 +160,15 @@ class _Reader:
             self._run(step, container)
         elif step.keyword in ("COPY", "ADD"):
             self._copy(step, container)
-        elif step.keyword in ("CMD", "ENTRYPOINT"):
-            if container.is_final:
-                self.startup[step.keyword] = step
+        elif step.keyword in ("CMD", "ENTRYPOINT", "WORKDIR"):
+            self.startup |= {step.keyword: step} if container.is_final else {}
+            if step.keyword == "WORKDIR":
+                container.folder = container.absolute(words.expand(step.text, container.variables))
+        elif step.keyword == "USER" and container.is_final and re.fullmatch(r"root|\d+(:\d+)?", step.text):
+            self.draft.settings["user"] = step.text
         elif step.keyword != "SHELL" and container.is_final:
-            self.draft.left_out(
-                step.keyword, _NO_COUNTERPART.get(step.keyword, "a definition has no such setting.")
-            )
-        if step.keyword == "WORKDIR":
-            container.folder = container.absolute(words.expand(step.text, container.variables))
+            reason = _NO_COUNTERPART.get(step.keyword, "a definition has no such setting.")
+            self.draft.left_out(step.keyword, reason)
 
     def _run(self, step: Instruction, container: Container) -> None:
         copies = list(container.copies)
@@ -264,6 +264,9 @@ class _Reader:
         return self.lenders[key]
 
     def _take_startup(self, container: Container) -> None:
+        if workdir := self.startup.pop("WORKDIR", None):
+            with self.draft.at(self.path, workdir.line):
+                take_workdir(container.folder, self.draft)
         command: list[str] = []
         for step in (self.startup[key] for key in ("ENTRYPOINT", "CMD") if key in self.startup):
             listed = step.json_form()
@@ -280,7 +283,7 @@ class _Reader:
                 break
         if command:
             with self.draft.at(self.path, *sorted(step.line for step in self.startup.values())):
-                take_command(command, container.folder, container)
+                take_command(command, self.draft)
                 if self.draft.command and "ENTRYPOINT" in self.startup:
                     self.draft.changed(
                         "ENTRYPOINT", "it is part of `command`, which a given command replaces whole."

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from envkit.importers.containers.arguments import without_wrapper
-from envkit.importers.containers.copies import take_copies
+from envkit.importers.containers.copies import is_image_path, take_copies
 from envkit.importers.containers.state import Clone, Container, Download
-from envkit.importers.draft import Selection
-from envkit.importers.foreign import is_secret, scrub
+from envkit.importers.draft import Draft, Selection
+from envkit.importers.foreign import is_secret
 from envkit.importers.known import known, matches
 from envkit.importers.variables import take_variable
 from envkit.importers.words import UNKNOWN
+from envkit.model.foreign import scrub
 from envkit.support.errors import InputError
 
 
@@ -56,9 +57,15 @@ def _keep_base_date(container: Container) -> None:
             draft.changed("exclude-newer", "it holds every package to about the time of the base image.")
 
 
-def take_command(command: list[str], folder: str, container: Container) -> None:
-    """`folder` is the one in which the recipe starts it."""
-    draft, text = container.draft, " ".join(command)
+def take_workdir(folder: str, draft: Draft) -> None:
+    if is_image_path(folder):
+        draft.settings["workdir"] = folder
+    elif folder != "/":
+        draft.left_out(f"the working folder {folder}", "an image cannot start there.")
+
+
+def take_command(command: list[str], draft: Draft) -> None:
+    text = " ".join(command)
     options = (word.partition("=")[0] for word in text.split() if word.startswith("-") or "=" in word)
     if scrub(text) != text or any(is_secret(option.strip("-").replace("-", "_")) for option in options):
         draft.left_out("the command", "it looks as if it holds a secret, which would reach the image.")
@@ -78,9 +85,4 @@ def take_command(command: list[str], folder: str, container: Container) -> None:
     if matches(directory, known().variables.replaced_folders) or (directory and program.startswith("python")):
         draft.changed(command[0], f"it is `{program}`, since the image's Python is in another folder.")
         command = [program, *command[1:]]
-    if folder != "/" and any(f"{path}/".startswith(f"{folder}/") for path in draft.files):
-        draft.changed(
-            "the command", f"`env -C` starts it in {folder}, which is read-only under `envkit run`."
-        )
-        command = ["env", "-C", folder, *command]
     draft.command = command

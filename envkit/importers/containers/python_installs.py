@@ -1,5 +1,6 @@
 """Commands that install Python packages: pip, and the tools that install a whole project."""
 
+import contextlib
 import dataclasses
 import posixpath
 import re
@@ -12,11 +13,12 @@ from envkit.importers import pixi, poetry_lock, pyproject, setup_py, uvlock
 from envkit.importers.containers.arguments import Arguments
 from envkit.importers.containers.state import Clone, Container, Download, Wheels
 from envkit.importers.draft import Draft, Selection
-from envkit.importers.foreign import NothingToImport, parse_requirement
+from envkit.importers.foreign import NothingToImport, parse_specifier
 from envkit.importers.importer import Given, Importer
 from envkit.importers.known import known, package_of_repository
 from envkit.importers.requirements import FIND_LINKS, RequirementsReader
 from envkit.importers.words import UNKNOWN
+from envkit.model.foreign import parse_requirement
 
 _MAIN_INDEX = ("-i", "--index-url", "--default-index", "PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX")
 _OTHER_INDEXES = ("--extra-index-url", "--index", "PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX")
@@ -209,9 +211,9 @@ def _install_project(arguments: Arguments, container: Container, line: int) -> N
     """`uv sync`, `poetry install` or `pixi install`."""
     tool, location = arguments.tool, arguments.last("--directory", "--project", "-C") or "."
     manifest = container.on_host(f"{location}/pyproject.toml")
-    data = Given(manifest).toml if manifest else {}
+    file = pyproject.Pyproject.parse(Given(manifest).toml if manifest else {}, manifest)
     groups = arguments.names("--group", "--with", "--only", "-e", "--environment")
-    usual = pyproject.default_groups(tool, data, manifest)
+    usual = file.default_groups(tool)
     has_no_dev = arguments.has("--no-dev") or container.variables.get("UV_NO_DEV", "0") not in ("0", "false")
     if arguments.has("--only", "--no-default-groups"):
         usual = ()
@@ -220,13 +222,19 @@ def _install_project(arguments: Arguments, container: Container, line: int) -> N
         arguments.names("--extra", "-E", "--extras"),
         tuple(group for group in groups if group not in ("main", "default")),
         arguments.has("--all-extras"),
-        project="build-system" in data and tool != "pixi" and is_project_wanted,
+        project=file.build_system is not None and tool != "pixi" and is_project_wanted,
         usual_groups=("*",) if arguments.has("--all-groups") else usual,
         without=(*arguments.names("--no-group", "--without", "--no-extra"), *(["dev"] if has_no_dev else [])),
     )
+    # uv and pixi fetch the Python that the project asks for, if the container's is another.
+    allowed = parse_specifier(file.project.requires_python if file.project else "", manifest)
+    fetches = container.on_host(f"{location}/.python-version") or not container.draft.target.has_python(
+        allowed
+    )
     if found := re.search(r"3\.\d+", arguments.last("-p", "--python")):
         container.set_python(found[0], tool, line)
-    with container.installing():
+    is_new = tool == "pixi" or (tool == "uv" and fetches and not found)
+    with container.installing(), container.new_environment() if is_new else contextlib.nullcontext():
         _take_indexes(arguments, container)
         if not _read_first(tool, location, selection, container):
             reason = f"envkit finds no project that is copied to {container.absolute(location)}."

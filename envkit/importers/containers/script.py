@@ -22,7 +22,10 @@ def _recognises(given: Given) -> bool:
 def _read(given: Given, draft: Draft) -> None:
     if not re.search(r"\b(install|sync|create)\b", given.text):
         raise NothingToImport(f"{given.path} installs nothing.", remedy="Give --from the script that does.")
-    context = find_context(given.path, set(re.findall(r"[\w./-]+\.(?:txt|ya?ml|toml)\b", given.text)), draft)
+    named = set(re.findall(r"[\w./-]+\.(?:txt|ya?ml|toml)\b", given.text))
+    if re.search(r"uv sync|poetry install|pip.* ['\"]?\.(\[|\s|$)", given.text):
+        named |= {"pyproject.toml", "setup.py"}
+    context = find_context(given.path, named, draft)
     container = Container(draft, given.path, not draft.target.python, folder=_FOLDER)
     container.variables |= dict(draft.build.arguments)
     container.copies.append(Copy(context, _FOLDER, 0))

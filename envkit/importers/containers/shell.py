@@ -94,7 +94,7 @@ class Shell:
         return status
 
     def _walk(self, node: Node, redirects: Sequence[Node] = (), *, is_piped: bool = False) -> _Status:
-        if self.has_left or node.type == "comment":
+        if self.has_left or node.type in ("comment", ";"):
             return _Status.TRUE
         _, ends, numbers = self._script
         if numbers:
