@@ -58,11 +58,11 @@ def test_a_wiped_node_starts_with_the_kernels_at_the_same_path_and_saves_only_ne
     ]
 
 
-@pytest.mark.parametrize("change", ["key", "flags", "_gpus", "_cpu"])
+@pytest.mark.parametrize("change", ["key", "flags", "gpu_models", "_cpu"])
 def test_another_key_compiler_flag_gpu_or_cpu_misses_even_on_the_same_node(task, monkeypatch, change):
     with task() as cache:
         write(cache / "kernel", "old")
-    if change.startswith("_"):
+    if hasattr(kernels, change):
         monkeypatch.setattr(kernels, change, lambda *_: ["another"])
     with task(
         wiped=False, **{"key": {"key": "new"}, "flags": {"NVCC_APPEND_FLAGS": "-G"}}.get(change, {})

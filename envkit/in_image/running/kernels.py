@@ -10,11 +10,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from pathlib import Path
 from typing import TypedDict
 
 from ..common.compiler_variables import compiler_variables
+from .gpus import gpu_models
 from .kernel_store import DamagedArchive, KernelStore, make_private
 from .site_hook import jit_folder
 
@@ -75,7 +76,8 @@ def carried(kernels: Kernels, env: MutableMapping[str, str], job: str) -> Iterat
     unset = {name: key for name, key in kernels["keys"].items() if not env.get(name)}
     with _only_warning("restored"):
         if unset and (folder := jit_folder(env)):
-            machine = [_gpus(env), _cpu(), compiler_variables(env)]
+            # By the model, since autotuning picks kernels for a number of cores.
+            machine = [sorted(set(gpu_models(env))), _cpu(), compiler_variables(env)]
             for variable, key in unset.items():
                 name = f"{variable.lower()}-{_digest([key, machine])}"
                 shared = Path(kernels["store"], name)
@@ -118,20 +120,6 @@ def _new_generation(shared: Path, job: str) -> str:
         if not path.name.startswith(f"{generation}-"):
             path.unlink(missing_ok=True)
     return generation
-
-
-def _gpus(env: Mapping[str, str]) -> list[str]:
-    """By model, since autotuning picks kernels for the number of cores and the memory."""
-    if not os.path.exists("/dev/nvidiactl"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader"]
-    asked = subprocess.run(
-        query, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
-    )
-    if "No devices were found" in asked.stdout:
-        return []
-    asked.check_returncode()
-    return sorted(set(asked.stdout.splitlines()))
 
 
 def _cpu() -> list[str]:
