@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from envkit.export.venv import Environment
     from envkit.plan.diff import Difference
     from envkit.share.bundle_format import Manifest
+    from envkit.upkeep.drift import Drift
+    from envkit.upkeep.outdated import Outdated
+    from envkit.upkeep.tree import Node
+    from envkit.upkeep.updating import Update
 
 
 class Build(list[Image]):
@@ -90,14 +94,45 @@ class Stack:
     ) -> Lock:
         """Resolves the definition and writes its lock, keeping old pins. `check` only tests the lock."""
         if not check:
-            from envkit.images.relocking import relock
-
-            return relock(self._origin.definition(), self.cache, upgrade_packages, upgrade)
+            return self.update(upgrade=upgrade, upgrade_packages=upgrade_packages).lock
         if upgrade or upgrade_packages:
             raise InputError(
                 "--check changes nothing, so it cannot upgrade.", remedy="Drop one of the options."
             )
         return require_all_current(self._origin.definition())
+
+    def update(
+        self,
+        *,
+        upgrade: bool = False,
+        upgrade_packages: Collection[str] = (),
+        security: bool = False,
+        dry_run: bool = False,
+    ) -> "Update":
+        """Like `lock`, and says what changed. `security` takes Debian's security updates."""
+        from envkit.upkeep.updating import update
+
+        return update(self._origin.definition(), self.cache, upgrade_packages, upgrade, security, dry_run)
+
+    def drift(self, lock: Lock | None = None) -> "list[Drift]":
+        """The pins of its lock, or of the one given, that differ from those of the stack that it extends."""
+        from envkit.upkeep.drift import drift
+
+        return drift(self._origin.definition(), lock or self._image().locked.lock)
+
+    def tree(self, *, platform: str | None = None) -> "list[Node]":
+        """The image's Python packages, each with those that it requires."""
+        from envkit.upkeep.tree import tree
+
+        image = self._image(platform)
+        return tree(image.locked.lock, image.info.platform)
+
+    def outdated(self, *, platform: str | None = None) -> "list[Outdated]":
+        """The Python pins that have a newer release, and the Debian pins that have a security update."""
+        from envkit.upkeep.outdated import outdated
+
+        image = self._image(platform)
+        return outdated(image.locked, image.info.platform, self.cache)
 
     def add(
         self, requirements: Iterable[str], *, group: str | None = None, extra: str | None = None

@@ -21,9 +21,9 @@ from envkit.support.files import write_text
 log = logging.getLogger(__name__)
 
 
-def relock(stack: LoadedStack, cache: Cache, upgrade: Collection[str] = (), fresh: bool = False) -> Lock:
+def relock(stack: LoadedStack, cache: Cache) -> Lock:
     """Writes the lock of every environment, and returns the stack's own."""
-    return write_locks(stack, resolve_all(stack, cache, upgrade, fresh))
+    return write_locks(stack, resolve_all(stack, cache))
 
 
 def write_locks(stack: LoadedStack, locks: Mapping[str, Lock]) -> Lock:
@@ -41,7 +41,11 @@ def old_locks(stack: LoadedStack) -> dict[str, Lock]:
 
 
 def resolve_all(
-    stack: LoadedStack, cache: Cache, upgrade: Collection[str] = (), fresh: bool = False
+    stack: LoadedStack,
+    cache: Cache,
+    upgrade: Collection[str] = (),
+    fresh: bool = False,
+    security: bool = False,
 ) -> dict[str, Lock]:
     """The lock of each environment. Nothing is written."""
     old, stacks = old_locks(stack), {name: stack.for_environment(name) for name in stack.environments}
@@ -55,7 +59,9 @@ def resolve_all(
         start = replace(start, versions={**start.versions, **versions})
         moving = _to_upgrade(upgrade, old.get(name), old.values())
         try:
-            lock = lock_stack(stacks[name], cache, upgrade=moving, fresh=fresh, start=start)
+            lock = lock_stack(
+                stacks[name], cache, upgrade=moving, fresh=fresh, security=security, start=start
+            )
         except InputError as error:
             where = f"In the environment {name}: " if name else ""
             raise InputError(where + error.message, remedy=error.remedy, cause=error.cause) from None

@@ -192,5 +192,4 @@ def _change(
             # The definition lies in a source folder that the lock hashes.
             write_locks(stack, locks := resolve_all(stack, cache))
     new = locks[environment]
-    empty = {"packages": (), "sources": (), "stack": new.stack.model_copy(update={"platforms": ()})}
-    return diff_locks(old or new.model_copy(update=empty), new), locks
+    return diff_locks(old, new), locks
