@@ -10,7 +10,7 @@ import typer
 
 from envkit.api.stack import Stack
 from envkit.cli.table import print_table
-from envkit.cli.terminal import JsonFlag, emit
+from envkit.cli.terminal import EnvironmentOption, JsonFlag, emit
 from envkit.plan.diff import Difference
 from envkit.support.errors import InputError
 from envkit.support.files import human_size
@@ -31,15 +31,24 @@ class _Table(NamedTuple):
 
 
 def command(
-    old: Annotated[Path, typer.Argument(metavar="OLD.lock")],
-    new: Annotated[Path, typer.Argument(metavar="NEW.lock")],
+    old: Annotated[str, typer.Argument(metavar="OLD", help="A stack, a lock or a built image.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="Another.")],
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
     as_json: JsonFlag = False,
+    environment: EnvironmentOption = None,
 ) -> None:
-    """Say what changed between two locks, what will recompile and why, and how much will download."""
+    """Say how two stacks, locks or images differ, what will recompile and why, and what will download."""
     if markdown and as_json:
         raise InputError("--markdown and --json exclude each other.", remedy="Choose one.")
-    show(Stack.from_lock(old).diff(Stack.from_lock(new)), as_json, markdown)
+    show(_open(old, environment).diff(_open(new, environment)), as_json, markdown)
+
+
+def _open(reference: str, environment: str | None) -> Stack:
+    """A lock from `git show` may be a pipe, or a file of any name."""
+    path = Path(reference)
+    if path.exists() and not path.is_dir() and path.suffix.lower() != ".toml":
+        return Stack.from_lock(path, environment=environment)
+    return Stack.open(reference, environment=environment)
 
 
 def show(difference: Difference, as_json: bool, markdown: bool = False) -> None:

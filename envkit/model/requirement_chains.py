@@ -38,13 +38,17 @@ def chains(lock: Lock, cpu: Cpu, name: str, kind: Kind = "wheel") -> list[list[s
     return [list(chain) for chain in dict.fromkeys(map(tuple, ranked))] or [[name]]
 
 
-def why(lock: Lock, cpu: Cpu, name: str) -> dict[Kind, list[list[str]]]:
-    """The chains for each kind of package that has this name in the image."""
+def require_graph(lock: Lock) -> None:
     if lock.format == 1:
         raise InputError(
             "This lock is of format 1, which does not record what requires what.",
             remedy="Run `envkit lock` on its definition. That keeps its pins.",
         )
+
+
+def why(lock: Lock, cpu: Cpu, name: str) -> dict[Kind, list[list[str]]]:
+    """The chains for each kind of package that has this name in the image."""
+    require_graph(lock)
     spellings: dict[Kind, str] = {
         "wheel": canonicalize_name(name),
         "deb": name.lower(),

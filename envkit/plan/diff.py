@@ -1,7 +1,7 @@
 """What changed between two locks, and what that costs to build."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
 from envkit.model.lock import Lock, Package, Program, Source, Use
@@ -13,7 +13,7 @@ from envkit.support.files import sha256_json
 
 Section = Literal["python", "debian", "conda", "toolchain"]
 _SECTIONS: dict[str, Section] = {"wheel": "python", "deb": "debian", "conda": "conda", "download": "python"}
-_BOOKKEEPING = ("requested", "requirements", "searched-indexes")
+_BOOKKEEPING = ("requested", "requirements", "searched-indexes", "debian-snapshot")
 """These record how the packages were chosen, and the packages' own changes say more."""
 
 
@@ -56,10 +56,10 @@ class Download:
 
 @dataclass(frozen=True)
 class Difference:
-    changes: tuple[Change, ...]
-    settings: tuple[Setting, ...]
-    recompiles: tuple[Recompile, ...]
-    downloads: tuple[Download, ...]
+    changes: tuple[Change, ...] = ()
+    settings: tuple[Setting, ...] = ()
+    recompiles: tuple[Recompile, ...] = ()
+    downloads: tuple[Download, ...] = ()
 
 
 class _Version(NamedTuple):
@@ -68,8 +68,12 @@ class _Version(NamedTuple):
     content: str
 
 
-def diff_locks(old: Lock, new: Lock, host: Cpu | None = None) -> Difference:
+def diff_locks(old: Lock | None, new: Lock, host: Cpu | None = None) -> Difference:
     """Costs are for building on `host`, by default this machine. Nothing is fetched."""
+    if not old:
+        nothing = new.stack.model_copy(update={"platforms": ()})
+        first = diff_locks(Lock(definition=new.definition, stack=nothing), new, host)
+        return replace(first, settings=())
     recompiles, downloads = [], []
     for cpu in new.stack.platforms:
         after = _plan(new, cpu, host or host_cpu())
@@ -156,19 +160,28 @@ def _purpose(uses: set[str]) -> str:
 
 
 def _settings(old: Lock, new: Lock) -> Iterator[Setting]:
-    before, after = _flat_settings(old), _flat_settings(new)
+    shared = _python_names(old) & _python_names(new)
+    before, after = _flat_settings(old, shared), _flat_settings(new, shared)
     for name in sorted(before.keys() | after.keys()):
         if before.get(name) != after.get(name):
             yield Setting(name, before.get(name), after.get(name))
 
 
-def _flat_settings(lock: Lock) -> dict[str, str]:
+def _python_names(lock: Lock) -> set[str]:
+    return {name for cpu in lock.stack.platforms for name in lock.python_versions(cpu)}
+
+
+def _flat_settings(lock: Lock, shared: Collection[str]) -> dict[str, str]:
+    """The recipe, check and patches of a package that comes or goes are no news, so only `shared` count."""
     settings = {key: value for key, value in lock.stack.plain().items() if key not in _BOOKKEEPING}
     flat = dict(_flatten("", settings))
     for name, recipe in lock.recipes.items():
-        flat |= _flatten(f"recipes.{name}.", recipe.plain())
+        if name in shared:
+            flat |= _flatten(f"recipes.{name}.", recipe.plain())
     flat |= {f"base.{cpu}": f"{base.reference}@{base.digest}" for cpu, base in lock.bases.items()}
-    flat |= {f"files.{name}": f"text {sha256_json(text)[:8]}" for name, text in lock.files.items()}
+    for name, text in lock.files.items():
+        if name in lock.stack.checks or name.partition("/")[0] in shared:
+            flat[f"files.{name}"] = f"text {sha256_json(text)[:8]}"
     for program in lock.programs:
         keys = {key: value for key, value in program.plain().items() if key not in ("name", "archive", "git")}
         flat |= _flatten(f"programs.{program.name}.", {**keys, "source": _program_source(program)})

@@ -65,6 +65,15 @@ class Index:
                     for virtual in re.findall(r"(?:^|, )([^ ,]+)", provides):
                         self._providers.setdefault(virtual, []).append(name)
 
+    def versions(self) -> dict[str, str]:
+        """The newest of each package."""
+        return {
+            name: max(
+                (text.partition("\nVersion: ")[2].partition("\n")[0] for _, text in listed), key=Version
+            )
+            for name, listed in self._paragraphs.items()
+        }
+
     def _best(self, name: str, options: Sequence[Need]) -> Fields:
         """The newest version that fits. Debian lists one or two, and other repositories many."""
         versions = []

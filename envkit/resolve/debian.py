@@ -9,7 +9,7 @@ import datetime
 import email.utils
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -131,19 +131,18 @@ class Archive:
                 release = self._release(origin, f"the repository {repository.name}", read)
                 yield from (_list_in(release, origin, folder, part) for part in parts)
 
-    def resolve(
-        self,
-        cpu: Cpu,
-        names: Iterable[str],
-        skip: Iterable[str],
-        old: Sequence[Package],
-        others: bool = False,
-    ) -> list[Package]:
-        """`names` with dependencies, less `skip`. The `old` versions stay if what is added accepts them.
+    def security_versions(self, cpu: Cpu) -> dict[str, str]:
+        """The version of each package in Debian's security archive."""
+        from envkit.resolve.apt_index import Index
 
-        With `others`, the definition's own repositories count too. The newest version wins, as in apt.
-        """
-        from envkit.resolve.apt_index import Index, admits, needs
+        lists = [file for file in self._lists(cpu, others=False) if file.origin == "debian-security"]
+        return Index(((file, self._downloader.fetch(file)) for file in lists), NAMES[cpu].debian).versions()
+
+    def closure(
+        self, cpu: Cpu, names: Iterable[str], skip: Iterable[str], others: bool = False
+    ) -> list[Fields]:
+        """The newest versions of `names` and of all that they need, less `skip`."""
+        from envkit.resolve.apt_index import Index
 
         names, skip, lists = sorted(set(names)), sorted(skip), list(self._lists(cpu, others))
         sources = sha256_json([cpu, [(file.origin, file.sha256) for file in lists]])
@@ -159,13 +158,29 @@ class Archive:
         entry = self._downloader.cache.entry(
             kinds.DEBIAN, sha256_json([names, skip, sources]), make, holds_json
         )
-        fresh: list[Fields] = json.loads(entry.read_bytes())
+        return list(json.loads(entry.read_bytes()))
+
+    def resolve(
+        self,
+        cpu: Cpu,
+        names: Iterable[str],
+        skip: Collection[str],
+        old: Sequence[Package],
+        others: bool = False,
+    ) -> list[Package]:
+        """`names` with dependencies, less `skip`. The `old` versions stay if what is added accepts them.
+
+        With `others`, the definition's own repositories count too. The newest version wins, as in apt.
+        """
+        from envkit.resolve.apt_index import admits, needs
+
+        fresh = self.closure(cpu, names, skip, others)
         kept = {package.name: package for package in old if fits(package, cpu)}
         added = [fields for fields in fresh if fields["Package"] not in kept]
         wanted = (need for fields in added for options in needs(fields) for need in options)
         if not all(admits(need, kept[need[0]].version) for need in wanted if need[0] in kept):
             kept = {}
-        chosen = {fields["Package"]: _package(fields, kept.get(fields["Package"])) for fields in fresh}
+        chosen = {fields["Package"]: as_package(fields, kept.get(fields["Package"])) for fields in fresh}
         # An old version may need a package that the newest one has dropped.
         return reached(chosen, (kept | chosen).values(), skip)
 
@@ -185,7 +200,7 @@ def _list_in(release: Release, origin: str, folder: str, part: str) -> File:
     )
 
 
-def _package(fields: Fields, kept: Package | None) -> Package:
+def as_package(fields: Fields, kept: Package | None = None) -> Package:
     requires = tuple(sorted(set(fields["requires"].split())))
     if kept:
         return kept.model_copy(update={"requires": tuple(sorted({*kept.requires, *requires}))})

@@ -26,6 +26,7 @@ from envkit.plan.trimming import require_known_packages
 from envkit.resolve import conda, debian, foundation
 from envkit.resolve.base_image import lock_base
 from envkit.resolve.build_sets import lock_build
+from envkit.resolve.debian_security import warn_of_security_updates, with_security_updates
 from envkit.resolve.debian_sets import date_pins, lock_debian
 from envkit.resolve.extras import lock_files, lock_programs
 from envkit.resolve.kept_pins import KeptPins, Start
@@ -48,15 +49,23 @@ def lock_stack(
     *,
     upgrade: Collection[str] = (),
     fresh: bool = False,
+    security: bool = False,
     start: Start | None = None,
 ) -> Lock:
-    """Keeps the pins of the stack's own or inherited lock, unless `fresh`. It does not write the result."""
+    """Keeps the pins of the stack's own or inherited lock, unless `fresh`. It does not write the result.
+
+    With `security`, Debian pins take their security updates.
+    """
     old, whole = _old_pins(stack, start or Start(), fresh)
-    kept = KeptPins(old, _known(upgrade, None if fresh else old), start, fresh=fresh)
     indexes = {index.name: index.url for index in stack.definition.index}
     repositories = {repository.name: repository.url for repository in stack.definition.apt_repositories}
     now = datetime.datetime.now(datetime.UTC).strftime(debian.SNAPSHOT_FORMAT)
     downloader = Downloader(cache, Addresses(cache.config, indexes, now, repositories), stack.lock_path)
+    archive = debian.Archive(stack.definition.debian, downloader)
+    if old and security and not fresh and old.stack.debian == stack.definition.debian:
+        with cache.in_use():
+            old = with_security_updates(old, archive)
+    kept = KeptPins(old, _known(upgrade, None if fresh else old), start, fresh=fresh)
 
     def attempt(toolkit: str) -> Lock:
         chosen = replace(stack, definition=stack.definition.model_copy(update={"cuda": toolkit}))
@@ -69,6 +78,8 @@ def lock_stack(
     try:
         with cache.in_use(), progress.step(f"Locking {stack.name}") as step:
             lock = attempt(stack.definition.cuda) if stack.definition.cuda else _with_any_cuda(attempt, kept)
+            if kept.lock and not security and not cache.offline:
+                warn_of_security_updates(lock, kept.lock, archive, cache)
             step.summary = f"Locked {_count(lock)}" + (
                 f" for {stack.environment}" if stack.environment else ""
             )

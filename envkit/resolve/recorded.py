@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from envkit.model.definition import Definition, Index, Source
 from envkit.model.lock import Lock
 from envkit.model.locked import Locked
 from envkit.model.platforms import CPUS
+from envkit.model.pyproject import PYPROJECT
 from envkit.model.requirements import Requirements
 from envkit.model.stack import LoadedStack, load_stack
 from envkit.support import shipped
@@ -29,7 +31,7 @@ def recorded_stack(locked: Locked) -> LoadedStack:
     keys |= {"index": own.definition.index if own else indexes, "profile": settings.profile}
     definition = Definition().model_copy(update=keys | dict(requirements))
     if own:
-        return LoadedStack(locked.name, own.lock_path, own.chain, definition)
+        return replace(own, definition=definition)
     return LoadedStack(locked.name, locked.path, (), definition)
 
 
@@ -38,9 +40,12 @@ def _own_definition(locked: Locked) -> LoadedStack | None:
     name = locked.name
     for cpu in CPUS:
         name = name.removesuffix(f"-{cpu}")
-    for folder in (locked.path.parent, Path(), shipped.DEFINITIONS):
+    paths = [folder / f"{name}.toml" for folder in (locked.path.parent, Path(), shipped.DEFINITIONS)]
+    for path in filter(
+        Path.is_file, (locked.path.with_suffix(".toml"), locked.path.with_name(PYPROJECT), *paths)
+    ):
         with contextlib.suppress(InputError):
-            stack = load_stack(str((folder / f"{name}.toml").absolute()))
+            stack = load_stack(str(path.absolute()), locked.environment)
             if stack.digest() == locked.lock.definition:
                 return stack
     return None
