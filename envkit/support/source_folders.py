@@ -22,7 +22,16 @@ from envkit.support.wording import some
 
 log = logging.getLogger(__name__)
 
-_ALWAYS_IGNORED = (".git", "__pycache__/", "*.egg-info/", "/build/", "/dist/", ".venv/", "/*.lock")
+_ALWAYS_IGNORED = (
+    ".git",
+    "__pycache__/",
+    "*.egg-info/",
+    "/build/",
+    "/dist/",
+    ".venv/",
+    "/*.lock",
+    "!/Cargo.lock",
+)
 _NEVER_WANTED = (".git", "__pycache__/")
 _RENDERED = ("Dockerfile", "apptainer.def", "flake.nix", "addresses.txt", "builder", "plans")
 _SIGNATURES = {".lock": b"# Written by `envkit lock`", ".bundle": b"manifest.json\0"}

@@ -13,7 +13,8 @@ from envkit.diagnose.refusals.cuda_faults import nearest_toolkit
 from envkit.diagnose.refusals.overlaps import overlaps
 from envkit.diagnose.refusals.refusal import Refusal
 from envkit.diagnose.refusals.wheel_contents import Contents
-from envkit.model.lock import Lock, Package
+from envkit.model.cuda import capability, component, toolkit_of
+from envkit.model.lock import Lock, Package, Settings
 from envkit.model.platforms import Cpu
 from envkit.model.recipe import Rule
 from envkit.store.downloads import Downloader
@@ -35,7 +36,7 @@ def rule_faults(lock: Lock, cpu: Cpu) -> Iterator[Refusal]:
             if rule.wheel_only and (name in compiled or name in provided):
                 continue
             if _admits(rule.when, versions[name]):
-                for problem, change, others in _breaches(name, rule, versions, lock.stack.cuda):
+                for problem, change, others in _breaches(name, rule, versions, lock.stack):
                     escape = f", or use a {name} that is not {rule.when}" if rule.when else ""
                     message = f"{name} {versions[name]} {problem}. {rule.reason}"
                     yield Refusal(
@@ -44,7 +45,7 @@ def rule_faults(lock: Lock, cpu: Cpu) -> Iterator[Refusal]:
 
 
 def _breaches(
-    name: str, rule: Rule, versions: Mapping[str, str], cuda: str
+    name: str, rule: Rule, versions: Mapping[str, str], stack: Settings
 ) -> Iterator[tuple[str, str, list[str]]]:
     """Each problem, the change that mends it, and the other packages that it involves."""
 
@@ -56,6 +57,13 @@ def _breaches(
         other = canonicalize_name(requirement.name)
         return other if other in versions and _admits(str(requirement.specifier), versions[other]) else ""
 
+    cuda = stack.cuda
+    if old := [it for it in stack.gpus if rule.oldest_gpu and capability(it) < capability(rule.oldest_gpu)]:
+        yield f"does not work on {old[0]}", f"Remove {', '.join(old)} from `gpus`", []
+    # torch requires the runtime of exactly the toolkit that it was built with.
+    runtimes = [toolkit_of(*it) for it in versions.items() if component(it[0]) == "nvidia-cuda-runtime"]
+    if rule.cuda_of_torch and runtimes and str(runtimes[0]) != cuda:
+        yield f"needs torch's CUDA, {runtimes[0]}", f'Set `cuda = "{runtimes[0]}"`', []
     if not _admits(rule.cuda, cuda):
         other = nearest_toolkit(cuda, lambda toolkit: _admits(rule.cuda, toolkit))
         change = f'Set `cuda = "{other}"`' if other else f"Remove {name}"
