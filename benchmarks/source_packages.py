@@ -8,6 +8,7 @@ are added and the package is tried again.
 import argparse
 import contextlib
 import json
+import os
 import re
 import signal
 import subprocess
@@ -15,7 +16,6 @@ import sys
 import tempfile
 import time
 import tomllib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,22 +28,32 @@ PROBE = re.compile(r"CMakeCUDACompiler|CMakeScratch|CMakeTmp|detect_cuda")
 MOST_TRIES = 4
 
 
-def descendants(parent: int) -> Iterator[str]:
+def descendants(parent: int) -> dict[int, str]:
     """The command line of each process under `parent`."""
+    found = {}
     for path in Path(f"/proc/{parent}/task").glob("*/children"):
         with contextlib.suppress(OSError):
-            for child in path.read_text().split():
-                yield Path(f"/proc/{child}/cmdline").read_text(errors="replace").replace("\0", " ")
-                yield from descendants(int(child))
+            for child in map(int, path.read_text().split()):
+                found[child] = Path(f"/proc/{child}/cmdline").read_text(errors="replace").replace("\0", " ")
+                found |= descendants(child)
+    return found
 
 
-def nvcc_targets(parent: int) -> set[str]:
-    """Those of an nvcc that is past its preprocessor."""
-    lines = [line for line in descendants(parent) if not PROBE.search(line)]
-    if not any(re.match(r"(\S*/)?(cudafe\+\+|cicc|ptxas) ", line) for line in lines):
-        return set()
-    calls = [line for line in lines if re.match(r"\S*/libexec/nvcc ", line)]
-    return set(re.findall(r"code=(sm_\w+)", " ".join(calls)))
+def nvcc_targets(build: int) -> set[str]:
+    """Those of an nvcc that is past its preprocessor.
+
+    The build starts many compilers, so that nvcc's turn comes early. All but one are paused here.
+    """
+    running = {pid: line for pid, line in descendants(build).items() if not PROBE.search(line)}
+    nvcc = min((pid for pid, line in running.items() if re.match(r"\S*/libexec/nvcc ", line)), default=0)
+    its_steps = descendants(nvcc) if nvcc else {}
+    compilers = sorted(pid for pid, line in running.items() if re.match(r"\S*/cc1(plus)? ", line))
+    for pid in compilers:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT if pid in (its_steps if nvcc else compilers[:1]) else signal.SIGSTOP)
+    if any(re.match(r"(\S*/)?(cudafe\+\+|cicc|ptxas) ", line) for line in its_steps.values()):
+        return set(re.findall(r"code=(sm_\w+)", running[nvcc]))
+    return set()
 
 
 def compile_until_nvcc(definition: Path, name: str, limit: float) -> tuple[str, str]:
@@ -51,15 +61,21 @@ def compile_until_nvcc(definition: Path, name: str, limit: float) -> tuple[str, 
     log, outcome, started = definition.with_suffix(".log"), "", time.monotonic()
     with log.open("w") as output:
         command = [*ENVKIT, "build", str(definition), "--compile-only", name]
-        build = subprocess.Popen(command, stdout=output, stderr=output)
+        build = subprocess.Popen(
+            command, stdout=output, stderr=output, env=os.environ | {"ENVKIT_JOBS": "40"}
+        )
         while not outcome and build.poll() is None:
-            time.sleep(2)
+            time.sleep(1)
             if targets := nvcc_targets(build.pid):
                 is_right = targets <= {"sm_90", "sm_90a"}
                 outcome = f"{'reaches nvcc' if is_right else 'wrong target'}: {', '.join(sorted(targets))}"
             elif time.monotonic() - started > limit:
                 outcome = "out of time"
+        paused = descendants(build.pid)
         build.send_signal(signal.SIGINT)
+        for pid in paused:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
         build.wait()
     return outcome or ("fails" if build.returncode else "finishes"), log.read_text()
 

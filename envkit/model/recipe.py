@@ -13,7 +13,16 @@ from pydantic import Field, model_validator
 from envkit.in_image.common import layout
 from envkit.model.base import Described
 from envkit.model.cuda import capability
-from envkit.model.fields import DebianName, Platform, RelativePath, Specifier, Text, Url, VariableName
+from envkit.model.fields import (
+    DebianName,
+    GpuTarget,
+    Platform,
+    RelativePath,
+    Specifier,
+    Text,
+    Url,
+    VariableName,
+)
 from envkit.support.files import sha256_json
 
 FORMAT = 1
@@ -115,6 +124,9 @@ class Rule(Described):
     """Requirements that no locked package may match."""
     cuda: Specifier = ""
     """The toolkits that this package can be built with."""
+    cuda_of_torch: bool = False
+    """The toolkit must be the very one that torch was built with."""
+    oldest_gpu: GpuTarget | None = None
 
 
 class Recipe(Described):
@@ -141,6 +153,8 @@ def placeholders(python: str, cuda: str, gpus: Sequence[str]) -> dict[str, str]:
         "cuda_home": layout.CUDA_HOME,
         "site_packages": layout.site_packages(python),
         "archs": ";".join(map(str, numbers)),
+        "family_archs": ";".join(dict.fromkeys(str(it if it < 100 else it // 10 * 10) for it in numbers)),
+        "all_from_sm90": "TRUE" if min(numbers, default=0) >= 90 else "FALSE",
         "torch_archs": ";".join(dotted),
     }
 

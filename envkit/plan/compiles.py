@@ -323,6 +323,8 @@ def environment(lock: Lock, source: Source, target: Cpu, host: Cpu, base: Base |
         # CMake 4 refuses a project that was written for an earlier release than this.
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
         "CCACHE_DIR": layout.CCACHE,
+        # Only the wrapper may use it. A ccache that the package starts cannot see what the wrapper changes.
+        "CCACHE_DISABLE": "1",
         "CCACHE_DEPEND": "1",
         # Linking a header into another root moves its ctime, and SOURCE_DATE_EPOCH fixes the time macros.
         # ccache would take either as a reason not to remember the object.

@@ -7,7 +7,7 @@ import pytest
 from envkit.diagnose import causes
 from envkit.diagnose.refusals.package_faults import rule_faults
 from envkit.model.lock import Lock, Package, Settings, Use
-from envkit.model.recipe import Build, Metadata, Recipe, Rule, Runtime
+from envkit.model.recipe import Build, Metadata, Recipe, Rule, Runtime, fill, placeholders
 from envkit.model.stack import load_stack, read_recipe
 from envkit.resolve.recipes import Recipes
 from envkit.support import shipped
@@ -18,7 +18,7 @@ CHECKS = sorted([*shipped.DEFINITIONS.glob("packages/*/check.py"), *shipped.DEFI
 TE = "transformer-engine==2.12.0 transformer-engine-torch==2.12.0"
 
 
-def faults(stack, pins):
+def faults(stack, pins, gpu="sm_90"):
     """The causes for which the shipped rules refuse these wheels, on that stack's CUDA."""
     stack, versions = load_stack(stack), dict(pin.split("==") for pin in pins.split())
     wheel = {
@@ -34,7 +34,7 @@ def faults(stack, pins):
             python="3.12.0",
             cuda=stack.definition.cuda,
             platforms=["x86_64"],
-            gpus=["sm_90"],
+            gpus=[gpu],
             debian="bookworm",
             debian_snapshot="0",
         ),
@@ -50,6 +50,7 @@ def faults(stack, pins):
         ("h100", f"{TE} transformer-engine-cu13==2.12.0 mamba-ssm==2.3.1 transformers==5.2.0"),
         ("h100-cu128", f"{TE} transformer-engine-cu12==2.12.0 mamba-ssm==2.2.5 transformers==4.57.6"),
         ("h100", "megatron-core==0.16.0 tensorrt-llm==1.2.1"),
+        ("h100", "deep-ep==1.2.1 nvidia-nvshmem-cu13==3.4.5 apex==0.1 nvidia-cuda-runtime==13.0.96"),
     ],
 )
 def test_rules_accept_versions_that_work_together(stack, pins):
@@ -69,6 +70,8 @@ def test_rules_accept_versions_that_work_together(stack, pins):
         ("h100", "transformer-engine-torch==2.12.0", "te-package-set-inconsistent"),
         ("h100-cu128", f"{TE} transformer-engine-cu13==2.12.0", "wheel-built-for-other-cuda-major"),
         ("h100-cu128", "mamba-ssm==2.2.5 transformers==5.2.0", "undeclared-version-incompatibility"),
+        ("h100", "deep-ep==1.2.1 nvidia-nvshmem-cu13==3.7.2", "undeclared-version-incompatibility"),
+        ("h100-cu128", "apex==0.1 nvidia-cuda-runtime-cu12==12.6.77", "nvcc-torch-cuda-mismatch"),
         ("h100", "mamba-ssm==2.2.5", "undeclared-version-incompatibility"),
         ("h100", "nv-grouped-gemm==1.1.4 grouped-gemm==1.1.4", "undeclared-version-incompatibility"),
         ("h100", "megatron-core==0.16.0 tensorrt-llm==1.3.0rc1", "undeclared-version-incompatibility"),
@@ -76,6 +79,22 @@ def test_rules_accept_versions_that_work_together(stack, pins):
 )
 def test_rules_refuse_versions_that_do_not(stack, pins, cause):
     assert faults(stack, pins) == {cause}
+
+
+def test_a_rule_refuses_a_gpu_that_is_too_old():
+    assert faults("h100", "deep-ep==1.2.1", "sm_80") == {"no-kernel-image"}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "families", "without_sm80"),
+    [("sm_80 sm_90", "80;90", "FALSE"), ("sm_103 sm_121", "100;120", "TRUE")],
+)
+def test_the_stacks_gpus_reach_each_build_in_the_form_that_it_reads(gpus, families, without_sm80):
+    def variable(package, name):
+        return fill(read_recipe(RECIPES[package]).build.env[name], placeholders("3.12", "13.0", gpus.split()))
+
+    assert variable("transformer-engine", "NVTE_CUDA_ARCHS") == families
+    assert variable("flash-attn-3", "FLASH_ATTENTION_DISABLE_SM80") == without_sm80
 
 
 def test_rules_name_causes_of_the_catalogue():

@@ -214,6 +214,7 @@ def main(program: str, baseline: str, least_standard: int, arguments: list[str])
         command += ["-include", _precompiled_header(program, arguments)]
     elif compiling and os.path.exists("/usr/bin/ccache"):
         command.insert(0, "/usr/bin/ccache")
+        os.environ.pop("CCACHE_DISABLE", None)
     if compiling:
         _hold_slot()
     return _run(command)
