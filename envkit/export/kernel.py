@@ -6,6 +6,7 @@ from pathlib import Path
 
 from envkit.export.request import ENVKIT_COMMAND, Export
 from envkit.in_image.common import layout
+from envkit.store.holds import hold
 from envkit.support.errors import InputError
 from envkit.support.files import write_text
 
@@ -27,6 +28,7 @@ def write_kernel(job: Export) -> list[Path]:
         "metadata": {"debugger": True},
     }
     write_text(job.out, json.dumps(spec, indent=2) + "\n")
+    hold(job.image.cache, job.builder.inputs(), job.out)
     return [job.out]
 
 
@@ -35,8 +37,9 @@ def _script(job: Export) -> str:
     cache, lock = (
         shlex.quote(str(it.resolve())) for it in (job.image.cache.config.cache_dir, job.image.reference)
     )
+    environment = f"--environment={shlex.quote(name)} " if (name := job.locked.environment) else ""
     script = (
-        f"ENVKIT_CACHE_DIR={cache} exec {ENVKIT_COMMAND} run {lock} --platform {job.cpu} "
+        f"ENVKIT_CACHE_DIR={cache} exec {ENVKIT_COMMAND} run {lock} --platform {job.cpu} {environment}"
         f'--bind "$(dirname "$1")" -- {layout.PYTHON} -m ipykernel_launcher -f "$1"'
     )
     # Jupyter would fill in a {name} in a path. Each brace is inside single quotes, so '' adds nothing to it.

@@ -77,11 +77,25 @@ def write_module(job: Export) -> list[Path]:
             f"prepend-path PATH {_tcl(str(launchers))}",
             f"setenv ENVKIT_MODULE_IMAGE {_tcl(str(image))}",
         ],
-        ".version": ["#%Module1.0", f"set ModulesVersion {_tcl(version)}"],
     }
     for filename, lines in texts.items():
         write_text(folder / filename, "\n".join(lines) + "\n")
+    _make_default(folder, version)
     return [folder / f"{version}.lua", folder / version, image]
+
+
+def _make_default(folder: Path, version: str) -> None:
+    """Lmod fails on a `.version` file whose path has a space or the like, so links stand in for it there.
+
+    Lmod follows `default`. Environment Modules takes the last name, and `latest` comes after any id.
+    """
+    if shlex.quote(str(folder)) == str(folder):
+        write_text(folder / ".version", f"#%Module1.0\nset ModulesVersion {_tcl(version)}\n")
+        return
+    (folder / ".version").unlink(missing_ok=True)
+    for name, target in {"default": f"{version}.lua", "latest": version}.items():
+        with replacing(folder / name) as staged:
+            staged.symlink_to(target)
 
 
 def _programs(image: Path) -> dict[str, str]:

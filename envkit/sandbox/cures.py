@@ -3,11 +3,14 @@
 import contextlib
 import errno
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
-from envkit.support.errors import BuildError
+from envkit.sandbox.engines import failure_reason
+from envkit.support.errors import BuildError, EnvkitError
 from envkit.support.process import PROCESS_LIMIT_REMEDY
 
+_AT_A_LIMIT = "system-error"
 _APPARMOR = (
     "AppArmor keeps user namespaces from programs that have no profile, Ubuntu's own bubblewrap included. "
     "An administrator can allow that one: `apt install bubblewrap apparmor-profiles`, then "
@@ -50,13 +53,24 @@ def host_cure(proc: Path = Path("/proc")) -> str:
     return _FILTERED if "\nSeccomp:\t2" in _read(proc / "self/status") else _UNKNOWN
 
 
-def no_runner_error(asked: str | None, reasons: dict[str, str], isolated: bool) -> BuildError:
-    """`reasons` says why each runner that was tried did not start."""
+def start_failure(output: bytes, status: int) -> BuildError:
+    """From what a runner's own program said. Those give no other sign of the limit on processes."""
+    reason = failure_reason(output) or f"exit status {status}"
+    return BuildError(
+        reason, cause=_AT_A_LIMIT if os.strerror(errno.EAGAIN).lower() in reason.lower() else ""
+    )
+
+
+def no_runner_error(asked: str | None, errors: Mapping[str, EnvkitError], isolated: bool) -> BuildError:
+    """`errors` says why each runner that was tried did not start."""
     who = f"The runner {asked} cannot" if asked else "No runner can"
-    lines = [f"{who} start a container here.", *(f"{label}: {reason}" for label, reason in reasons.items())]
+    lines = [
+        f"{who} start a container here.",
+        *(f"{name}: {error.message}" for name, error in errors.items()),
+    ]
     message = "\n  ".join(lines)
-    if os.strerror(errno.EAGAIN).lower() in message.lower():
-        return BuildError(message, remedy=PROCESS_LIMIT_REMEDY, cause="system-error")
+    if any(error.cause == _AT_A_LIMIT for error in errors.values()):
+        return BuildError(message, remedy=PROCESS_LIMIT_REMEDY, cause=_AT_A_LIMIT)
     if asked:
         remedy = "Choose another with --runner or ENVKIT_RUNNER, or leave the choice to envkit."
     else:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from envkit.sandbox.apptainer import Apptainer
 from envkit.sandbox.bubblewrap import Bubblewrap
 from envkit.sandbox.builtin import Builtin
-from envkit.sandbox.cures import no_runner_error
-from envkit.sandbox.engines import failure_reason, installed
+from envkit.sandbox.cures import no_runner_error, start_failure
+from envkit.sandbox.engines import installed
 from envkit.sandbox.podman import Podman
 from envkit.sandbox.runner import Bind, Runner, Sandbox, Workspace
-from envkit.support.errors import BuildError, EnvkitError, InputError
+from envkit.support.errors import EnvkitError, InputError
 from envkit.support.wording import did_you_mean
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def select_runner(cache: Workspace, *, name: RunnerName | None = None, isolated:
     name = name or cache.config.runner
     # The built-in runner makes the same sandbox as bubblewrap, and stands in where that is not installed.
     names = RUNNERS if name is None else _NAMESPACES if name == "bubblewrap" else (name,)
-    reasons: dict[str, str] = {}
+    reasons: dict[str, EnvkitError] = {}
     if runner := _first_that_starts(cache, names, isolated, reasons):
         return runner
     raise no_runner_error(name, reasons, isolated)
@@ -57,7 +57,7 @@ def namespace_runner(cache: Workspace) -> Runner | None:
 
 
 def _first_that_starts(
-    cache: Workspace, names: Iterable[RunnerName], isolated: bool, reasons: dict[str, str]
+    cache: Workspace, names: Iterable[RunnerName], isolated: bool, reasons: dict[str, EnvkitError]
 ) -> Runner | None:
     """Fills `reasons` with why the others did not."""
     for name in names:
@@ -65,7 +65,7 @@ def _first_that_starts(
             return _proven(_make(name, cache), cache, isolated)
         except EnvkitError as error:
             log.debug("%s cannot be used: %s", name, error.message)
-            reasons[name] = error.message
+            reasons[name] = error
     return None
 
 
@@ -94,5 +94,5 @@ def _proven(runner: Runner, cache: Workspace, isolated: bool) -> Runner:
                 Sandbox(scratch / "root", ("/usr/bin/env",), {}, system_binds(), "/", isolated), output
             )
         if status:
-            raise BuildError(failure_reason((scratch / "log").read_bytes()) or f"exit status {status}")
+            raise start_failure((scratch / "log").read_bytes(), status)
     return runner

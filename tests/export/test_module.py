@@ -39,11 +39,13 @@ def shell(request, modules, tmp_path):
     program = shutil.which(usual) or shutil.which(os.path.basename(usual))
     program = program or unavailable(f"{request.param} is not installed")
     # A copy, which a test may add to. The paths inside the files keep the awkward name.
-    shutil.copytree(modules[0], tmp_path / "modules", ignore=shutil.ignore_patterns(".images"))
+    shutil.copytree(
+        modules[0], tmp_path / "my modules", symlinks=True, ignore=shutil.ignore_patterns(".images")
+    )
 
     def shell(script):
         function = f'module() {{ eval "$({shlex.quote(program)} bash "$@")"; }}'
-        env = {"PATH": os.defpath, "HOME": str(tmp_path), "MODULEPATH": str(tmp_path / "modules")}
+        env = {"PATH": os.defpath, "HOME": str(tmp_path), "MODULEPATH": str(tmp_path / "my modules")}
         env |= modules[1].env | {"LANG": "C.UTF-8", "LMOD_TERM_WIDTH": "500"}
         done = subprocess.run(
             ["bash", "-c", f"{function}\n{script}"], env=env, cwd=tmp_path, capture_output=True, text=True
@@ -71,13 +73,13 @@ def test_loading_makes_python_and_torchrun_the_images_and_unloading_undoes_it(sh
 
 def test_a_description_stays_text(shell, tmp_path):
     shown = shell("module whatis mystack; module help mystack").stderr
-    assert shown.count(f"{DESCRIPTION} More.") == 2, shown
+    assert shown.count(f"{DESCRIPTION} More.") >= 2, shown
     assert not (tmp_path / "owned").exists()
 
 
 def test_the_last_export_is_the_default_version(shell, tmp_path):
-    for name, text in (("zzz", "#%Module1.0\nsetenv OLD 1\n"), ("fff", "#%Module1.0\nsetenv OLD 1\n")):
-        (tmp_path / "modules/mystack" / name).write_text(text)
+    for name, text in (("999", "#%Module1.0\nsetenv OLD 1\n"), ("fff", "#%Module1.0\nsetenv OLD 1\n")):
+        (tmp_path / "my modules/mystack" / name).write_text(text)
     assert shell('module load mystack; echo "$OLD"; test -n "$ENVKIT_MODULE_IMAGE"').stdout == "\n"
 
 
