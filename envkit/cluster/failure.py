@@ -17,7 +17,8 @@ def explain_job(outcome: JobOutcome) -> tuple[Path | None, Diagnosis]:
         # A log that cannot be read must not hide the job's own status.
         with contextlib.suppress(InputError):
             found.append((path, diagnose_log(path)))
-    log, diagnosis = max(found, key=lambda pair: bool(pair[1].causes), default=(None, Diagnosis([], None)))
+    found.sort(key=lambda pair: (not pair[1].causes, not pair[1].first_error))
+    log, diagnosis = found[0] if found else (None, Diagnosis([], None))
     if outcome.cause and outcome.cause not in (named.cause for named in diagnosis.causes):
         entry = catalogue()[outcome.cause]
         own = Explanation(outcome.cause, entry.reason, entry.remedy, (), ())
