@@ -1,5 +1,6 @@
 """Naming the cause of a failure from its log."""
 
+from envkit.diagnose.explain.first_error import FirstError
 from envkit.diagnose.explain.first_failure import FirstFailure
 from envkit.diagnose.explain.verdict import (
     Diagnosis,
@@ -14,6 +15,7 @@ from envkit.diagnose.explain.verdict import (
 __all__ = [
     "Diagnosis",
     "Explanation",
+    "FirstError",
     "FirstFailure",
     "diagnose_log",
     "diagnose_stream",

@@ -1,20 +1,22 @@
-"""Which process of a parallel job failed first. The patterns are in `data/ranks.toml`."""
+"""Which process of a parallel job failed first."""
 
-import functools
 import re
-import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Literal
 
+from envkit.diagnose.explain.lines import Line, Speaker, lines_with
 from envkit.diagnose.explain.text import Block, excerpt
-from envkit.support import shipped
 
-MAX_LINE = 2000
-"""Only this much of a line is searched."""
 MAX_PROCESSES = 200_000
 _TIME = re.compile(r"\b[EWIF](\d{3,4}) (\d\d:\d\d:\d\d[.\d]*)|\d{4}-(\d\d-\d\d)[T ](\d\d:\d\d:\d\d[.,\d]*)")
+
+
+def name_of(rank: int | None, task: int | None, node: str | None) -> str:
+    """Such as "rank 5 on nid0034". Empty if nothing is known."""
+    who = f"rank {rank}" if rank is not None else f"task {task}" if task is not None else ""
+    return f"{who or 'a process'} on {node}" if node else who
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,7 @@ class FirstFailure:
     line_number: int
 
     def sentence(self) -> str:
-        who = f"rank {self.rank}" if self.rank is not None else "a process"
-        if self.rank is None and self.task is not None:
-            who = f"task {self.task}"
-        who += f" on {self.node}" if self.node else ""
+        who = name_of(self.rank, self.task, self.node) or "a process"
         return {
             "failed": f"{who} failed first.",
             "silent": f"{who} reported nothing while the other ranks waited, so it probably hung or died.",
@@ -52,43 +51,12 @@ class _Kind(IntEnum):
 
 
 @dataclass(frozen=True)
-class _Speaker:
-    rank: int | None = None
-    task: int | None = None
-    node: str | None = None
-    local: int | None = None
-
-    def with_groups(self, found: re.Match[str]) -> "_Speaker":
-        told = {key: value for key, value in found.groupdict().items() if value and hasattr(self, key)}
-        new: dict[str, Any] = {key: value if key == "node" else int(value[:9]) for key, value in told.items()}
-        return replace(self, **{key: value for key, value in new.items() if getattr(self, key) is None})
-
-    @property
-    def identity(self) -> tuple[object, ...]:
-        return (self.rank,) if self.rank is not None else (self.task, self.node, self.local)
-
-
-@dataclass(frozen=True)
 class _Event:
     kind: _Kind
-    speaker: _Speaker
+    speaker: Speaker
     line_number: int
     line: str
     time: tuple[int, str] | None
-
-
-@functools.cache
-def _table() -> dict[str, list[str]]:
-    return tomllib.loads((shipped.DATA / "ranks.toml").read_text(encoding="utf-8"))
-
-
-@functools.cache
-def _patterns(key: str) -> list[re.Pattern[str]]:
-    return [re.compile(text, re.IGNORECASE) for text in _table()[key]]
-
-
-def _found(key: str, line: str) -> re.Match[str] | None:
-    return next(filter(None, (pattern.search(line) for pattern in _patterns(key))), None)
 
 
 @dataclass
@@ -99,7 +67,7 @@ class Processes:
     nodes: dict[tuple[str, int], str] = field(default_factory=dict)
     """("rank", 5) or ("task", 1), to the name of its node."""
     size: int = 0
-    summaries: list[tuple[_Speaker, int | None]] = field(default_factory=list)
+    summaries: list[tuple[Speaker, int | None]] = field(default_factory=list)
     """The processes that torchrun's closing report lists, each with the task that printed it."""
     _names: set[str] = field(default_factory=set)
     _host: str | None = None
@@ -110,36 +78,36 @@ class Processes:
     _last_line: int = 0
 
     def read(self, block: Block) -> None:
-        for number, line in block.lines_with(cue.encode() for cue in _table()["cues"]):
-            if number > self._last_line and len(self.events) < MAX_PROCESSES:
-                self._last_line = number
-                self._read_line(number, line[:MAX_LINE].decode(errors="replace").rstrip())
+        for line in lines_with("cues", block, self._last_line):
+            if len(self.events) < MAX_PROCESSES:
+                self._last_line = line.number
+                self._read_line(line)
 
     @property
     def has_several_nodes(self) -> bool:
         return len(self._names) > 1
 
-    def _read_line(self, number: int, line: str) -> None:
-        speaker = _Speaker()
-        for pattern in _patterns("speakers"):
-            speaker = speaker.with_groups(found) if (found := pattern.search(line)) else speaker
-        if speaker.node and "NCCL" in line and not self.has_several_nodes:
+    def _read_line(self, line: Line) -> None:
+        speaker, text = line.speaker, line.text
+        if speaker.node and "NCCL" in text and not self.has_several_nodes:
             self._names.add(speaker.node.partition(".")[0])
         if self._note_place(speaker, line):
             return
-        self._has_launcher = self._has_launcher or "local_rank" in line or "elastic" in line
-        if "traceback (most recent" in line.lower():
+        self._has_launcher = self._has_launcher or "local_rank" in text or "elastic" in text
+        if "traceback (most recent" in text.lower():
             self._in_traceback.add(speaker.identity)
-        elif _found("stopping", line):
+        elif line.find("stopping"):
             self._is_stopping = True
-        elif report := _found("deaths", line) or _found("exits", line):
-            self._note_report(report, speaker, number, line)
+        elif report := line.find("deaths"):
+            self._note_report(_Kind.OWN, report, speaker, line)
+        elif report := line.find("exits"):
+            self._note_report(_Kind.EXIT, report, speaker, line)
         elif not self._is_stopping and (kind := self._kind(speaker, line)) is not None:
-            self._add(kind, speaker, number, line)
+            self._add(kind, speaker, line.number, text)
 
-    def _note_place(self, speaker: _Speaker, line: str) -> bool:
+    def _note_place(self, speaker: Speaker, line: Line) -> bool:
         """True if the line says nothing else."""
-        if place := _found("places", line):
+        if place := line.find("places"):
             # A smaller communicator numbers its ranks from 0 again.
             if (size := int(place["size"][:9])) > self.size:
                 self.size = size
@@ -148,46 +116,43 @@ class Processes:
         for kind, number in (("rank", speaker.rank), ("task", speaker.task)):
             if speaker.node and number is not None:
                 self.nodes.setdefault((kind, number), speaker.node)
-        if found := re.search(r"\bhost +: (\S+)$", line):
-            self._host = found[1]
-        elif found := re.search(r"\brank +: (\d{1,9}) \(local_rank: (\d{1,9})\)", line):
-            self.summaries.append((_Speaker(int(found[1]), None, self._host, int(found[2])), speaker.task))
-            if self._host:
-                self.nodes.setdefault(("rank", int(found[1])), self._host)
+        if found := line.find("report"):
+            listed = Speaker().with_groups(found)
+            self._host = listed.node or self._host
+            if listed.rank is not None:
+                self.summaries.append((listed._replace(node=self._host), speaker.task))
+            if listed.rank is not None and self._host:
+                self.nodes.setdefault(("rank", listed.rank), self._host)
         return bool(place or found)
 
-    def _note_report(self, report: re.Match[str], speaker: _Speaker, number: int, line: str) -> None:
-        subject = _Speaker().with_groups(report)
+    def _note_report(self, kind: _Kind, report: re.Match[str], speaker: Speaker, line: Line) -> None:
+        subject = Speaker().with_groups(report)
         if subject.task is not None and subject.node:
             self.nodes[("task", subject.task)] = subject.node
         if subject.task is None and subject.rank is None:
             subject = speaker.with_groups(report)
-        is_death = report.re in _patterns("deaths")
-        if not self._is_stopping or "out of memory" in line.lower():
-            self._add(_Kind.OWN if is_death else _Kind.EXIT, subject, number, line)
+        if not self._is_stopping or "out of memory" in line.text.lower():
+            self._add(kind, subject, line.number, line.text)
 
-    def _kind(self, speaker: _Speaker, line: str) -> _Kind | None:
-        if _found("waiting", line):
-            return _Kind.WAITING if _found("between-ranks", line) and "[W" not in line else None
-        is_labelled = "[rank" in line.lower()
-        has_traceback = speaker.identity in self._in_traceback
-        if not (found := _found("exceptions", line)) or re.search(
-            r"\b(except|raise|class)\s", line[: found.end()]
-        ):
+    def _kind(self, speaker: Speaker, line: Line) -> _Kind | None:
+        if line.find("waiting"):
+            return _Kind.WAITING if line.find("between-ranks") and "[W" not in line.text else None
+        if not line.find("exceptions") or line.find("source-code"):
             return None
+        is_labelled, has_traceback = "[rank" in line.text.lower(), speaker.identity in self._in_traceback
         self._in_traceback.discard(speaker.identity)
-        if _found("echoes", line) or not (has_traceback or is_labelled or "what()" in line):
+        if line.find("echoes") or not (has_traceback or is_labelled or "what()" in line.text):
             return None
-        is_of_network = _found("communication", line[found.start() :]) is not None
+        is_of_network = line.find("communication") is not None
         if is_labelled and is_of_network:
             return _Kind.COMMUNICATION
         if is_labelled and has_traceback:
             return _Kind.OWN
         return None if is_of_network and self._has_waited else _Kind.UNLABELLED
 
-    def _add(self, kind: _Kind, speaker: _Speaker, number: int, line: str) -> None:
+    def _add(self, kind: _Kind, speaker: Speaker, number: int, line: str) -> None:
         # What a process says after it has lost a peer follows from that.
-        if (_Kind.WAITING, *speaker.identity) in self.events and speaker != _Speaker():
+        if (_Kind.WAITING, *speaker.identity) in self.events and speaker != Speaker():
             return
         self._has_waited = self._has_waited or kind == _Kind.WAITING
         found = _TIME.search(line[:200])
@@ -198,7 +163,7 @@ class Processes:
         """None for a log with no failure, or with no sign of which process failed."""
         if (event := self._first_event()) is None:
             return None
-        speaker, line = self._completed(event), excerpt(event.line.encode())
+        speaker, line = self.completed(event.speaker), excerpt(event.line.encode())
         if event.kind == _Kind.WAITING and (silent := next(self._silent_ranks(), None)) is not None:
             return FirstFailure(
                 silent, self.nodes.get(("rank", silent)), None, "silent", line, event.line_number
@@ -213,6 +178,12 @@ class Processes:
         """Whether one process failed for a reason of its own, so that the others' timeouts are effects."""
         event = self._first_event()
         return event is not None and event.kind == _Kind.OWN
+
+    @property
+    def shows_its_error(self) -> bool:
+        """Whether the first failure is a process's own message, and not a launcher's report of its exit."""
+        event = self._first_event()
+        return event is not None and event.kind != _Kind.EXIT
 
     def _first_event(self) -> _Event | None:
         events = list(self.events.values())
@@ -235,8 +206,8 @@ class Processes:
             return min(events, key=lambda event: (event.time, event.line_number))
         return min(events, key=lambda event: event.line_number)
 
-    def _completed(self, event: _Event) -> _Speaker:
-        speaker = event.speaker
+    def completed(self, speaker: Speaker) -> Speaker:
+        """With the rank and node that other lines give it."""
         if speaker.rank is None and self.summaries:
             # torchrun lists the process that it saw fail first at the end of its report.
             listed = [
@@ -247,16 +218,16 @@ class Processes:
                 and speaker.node in (None, found.node)
             ]
             if listed and (len(listed) == 1 or len({found.node for found in listed}) == 1):
-                speaker = replace(listed[-1], task=speaker.task)
+                speaker = listed[-1]._replace(task=speaker.task)
         elif speaker.rank is None and not self._has_launcher and self._tasks_are_ranks():
-            speaker = replace(speaker, rank=speaker.task)
+            speaker = speaker._replace(rank=speaker.task)
         keys = (("rank", speaker.rank), ("task", speaker.task), ("task", speaker.rank))
         known = [
             self.nodes.get((kind, n))
             for kind, n in keys[: 3 if self._tasks_are_ranks() else 2]
             if n is not None
         ]
-        return replace(speaker, node=speaker.node or next(filter(None, known), None))
+        return speaker._replace(node=speaker.node or next(filter(None, known), None))
 
     def _tasks_are_ranks(self) -> bool:
         speakers = (event.speaker for event in self.events.values())

@@ -22,6 +22,7 @@ class Sign(Model):
     given: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()
     secondary: bool = False
+    general: bool = False
 
 
 class Signs(Model):

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import IO, cast
 
 from envkit.diagnose.causes import catalogue
-from envkit.diagnose.explain.first_failure import FirstFailure, Processes
+from envkit.diagnose.explain.first_error import Errors, FirstError
+from envkit.diagnose.explain.first_failure import FirstFailure, Processes, name_of
 from envkit.diagnose.explain.signs import all_signs, signs, spans
 from envkit.diagnose.explain.text import Block, blocks
 from envkit.support.errors import InputError
@@ -41,14 +42,21 @@ class Diagnosis:
     """At most three, likeliest first. Empty if the log shows no known one."""
     first_failure: FirstFailure | None
     """In the log of a parallel job, the process that failed first."""
+    first_error: FirstError | None = None
+    """Only if there are no causes."""
 
     def text(self) -> str:
         """As `envkit explain` prints it."""
         parts = []
-        if first := self.first_failure:
+        error = None if self.causes else self.first_error
+        if (first := self.first_failure) and not (error and error.line_number == first.line_number):
             parts.append(f"first: {first.sentence()}\n  {first.line_number:>6} | {first.line}")
-        if not self.causes:
-            parts.append("unknown: the log shows none of the causes that envkit knows.")
+        if error:
+            who = name_of(error.rank, error.task, error.node)
+            heading = f"unknown: envkit knows no cause for the first error{f', from {who}' if who else ''}."
+            parts.append(f"{heading}\n  {error.line_number:>6} | {error.line}")
+        elif not self.causes:
+            parts.append("unknown: the log shows no cause that envkit knows, and no error of a process.")
         for position, found in enumerate(self.causes):
             lines = [f"{'or' if position else 'cause'}: {found.cause}", f"  {found.reason}"]
             lines += [f"  {n:>6} | {line}" for n, line in zip(found.line_numbers, found.lines, strict=True)]
@@ -82,12 +90,13 @@ def explain_stream(stream: IO[bytes]) -> list[Explanation]:
 
 
 def diagnose_stream(stream: IO[bytes]) -> Diagnosis:
-    known, processes = signs(), Processes()
+    known, processes, errors = signs(), Processes(), Errors()
     seen: dict[int, Quote] = {}
     contexts: set[str] = set()
     block = None
     for block in blocks(stream):
         processes.read(block)
+        errors.read(block)
         unseen = known.contexts.keys() - contexts
         contexts |= {name for name in unseen if any(spans(known.contexts[name], block))}
         excused = functools.cache(functools.partial(_harmless_places, block))
@@ -106,7 +115,9 @@ def diagnose_stream(stream: IO[bytes]) -> Diagnosis:
             for index, quote in seen.items()
             if not all_signs()[index].secondary or first.line_number in quote
         }
-    return Diagnosis(_rank(seen, contexts, success_line), first)
+    particular = {index: quote for index, quote in seen.items() if not all_signs()[index].general}
+    causes = _rank(particular, contexts, success_line) or _rank(seen, contexts, success_line)
+    return Diagnosis(causes, first, None if causes or success_line else errors.first_error(processes, first))
 
 
 def _final_success(block: Block) -> int:

@@ -13,8 +13,6 @@ ONLY_ENVKIT_REPORTS = {
     "missing-requirement",
     "cache-out-of-space",
     "damaged-library",
-    "missing-shared-library",
-    "undefined-symbol",
 }
 
 

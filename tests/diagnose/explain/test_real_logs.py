@@ -40,7 +40,7 @@ def load_error(path):
         ("nccl.h", "missing-cuda-library-header"),
         ("cub/block/block_scan.cuh", "missing-cuda-library-header"),
         ("cute/tensor.hpp", "missing-git-submodule"),
-        ("my_typo.h", None),
+        ("my_typo.h", "missing-system-header"),
     ],
 )
 def test_a_missing_header_is_told_by_its_kind(tmp_path, header, cause):
@@ -67,7 +67,7 @@ def test_a_killed_compiler_is_told_from_a_syntax_error(tmp_path):
         ("__nvJitLinkAddData_12_1", "nvjitlink-version-mismatch"),
         ("ncclCommRegister", "mixed-nvidia-wheel-families"),
         ("ompi_mpi_comm_world", "mpi-runtime-mismatch"),
-        ("png_read_info", None),
+        ("png_read_info", "undefined-symbol"),
     ],
 )
 def test_an_undefined_symbol_is_told_by_its_owner(tmp_path, symbol, cause):
@@ -81,7 +81,7 @@ def test_an_undefined_symbol_is_told_by_its_owner(tmp_path, symbol, cause):
         ("libcudart.so.9.2", "wheel-built-for-other-cuda-major"),
         ("libcudnn_graph.so.3", "cuda-library-not-on-loader-path"),
         ("libmpi_cxx.so.3", "mpi-runtime-mismatch"),
-        ("libunrelated.so.1", None),
+        ("libunrelated.so.1", "missing-shared-library"),
     ],
 )
 def test_a_missing_library_is_told_by_its_name(tmp_path, soname, cause):

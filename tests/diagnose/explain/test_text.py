@@ -121,7 +121,11 @@ def test_the_command_reads_standard_input_and_prints_the_lines_and_the_remedy():
 
 def test_the_command_says_unknown():
     assert envkit("explain", "-", input="all is well").stdout.startswith("unknown")
-    assert envkit_json("explain", "-", input="all is well") == {"causes": [], "first_failure": None}
+    assert envkit_json("explain", "-", input="all is well") == {
+        "causes": [],
+        "first_failure": None,
+        "first_error": None,
+    }
 
 
 @pytest.mark.parametrize("name", ["absent.log", ".", "cut.gz"])

@@ -77,10 +77,6 @@ def test_between_equals_the_earlier_failure_comes_first_and_three_are_given_at_m
     [
         "",
         "RuntimeError: CUDA error: an illegal memory access was encountered\n",
-        'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n'
-        "ModuleNotFoundError: No module named 'wandb'\n",
-        "OSError: [Errno 28] No space left on device: '/scratch/checkpoint.pt'\n",
-        "apptainer exec train.sif\nOSError: [Errno 28] No space left on device: '/scratch/checkpoint.pt'\n",
         "PermissionError: [Errno 13] Permission denied: '/home/user/.cache/huggingface'\n",
         "W dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'; dlerror: "
         "libcudart.so.11.0: cannot open shared object file: No such file or directory\nKeyError: 'text'\n",
@@ -124,3 +120,8 @@ def test_an_absent_extension_is_not_blamed_on_the_cuda_that_it_would_need():
         "Note that the extension requires CUDA>=11."
     )
     assert explain_text(log)[0].cause == "optional-extension-not-built"
+
+
+def test_a_programs_own_full_disk_is_not_blamed_on_apptainer():
+    log = "apptainer exec train.sif\nOSError: [Errno 28] No space left on device: '/scratch/a.pt'\n"
+    assert causes(log) == ["disk-full"]
