@@ -13,10 +13,16 @@ from envkit.container.session import run_prepared
 from envkit.images.interface import AnyImage
 from envkit.in_image.common import layout
 from envkit.overlays.laying import lay_over
+from envkit.plan.image import check_runner
 from envkit.sandbox.runner import Bind
 from envkit.support.errors import BuildError, InputError
 
-RUNNER = (layout.PYTHON, f"{layout.ENVKIT}/inside/check_runner.py")
+
+def runner_command() -> list[str]:
+    """Starts this envkit's check runner in an image, since an older image's own checks less."""
+    name = f"{layout.ENVKIT}/inside/check_runner.py"
+    start = f"import sys; sys.path[:] = filter(None, sys.path); __file__ = {name!r}; exec(sys.argv.pop(1))"
+    return [layout.PYTHON, "-c", start, check_runner()]
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ def run_checks(image: AnyImage, options: RunOptions, selection: Selection) -> Re
     cache = image.cache
     with prepared(image, options) as ready, cache.scratch("check") as scratch:
         options = replace(options, binds=(*options.binds, Bind(scratch, "/run/envkit", writable=True)))
-        command = [*RUNNER, "--report=/run/envkit/report.json", *selection.arguments()]
+        command = [*runner_command(), "--report=/run/envkit/report.json", *selection.arguments()]
         status = run_prepared(ready, command, cache, options)
         if (scratch / "report.json").exists():
             report = read_report(scratch / "report.json")

@@ -13,7 +13,7 @@ from pathlib import Path
 from envkit.check import all_reduce
 from envkit.check.all_reduce import NodeResult
 from envkit.check.check_report import CheckResult, NetworkReport, Report, explained, read_report
-from envkit.check.checks import RUNNER, Selection
+from envkit.check.checks import Selection, runner_command
 from envkit.cluster.image import JobImage
 from envkit.cluster.job import Job
 from envkit.cluster.schedulers import slurm
@@ -114,7 +114,7 @@ def _check(allocation: Allocation, nodes: Nodes, selection: Selection) -> Report
     # The image's own checks stay on their node, so a fault of the network must not stop them.
     unconnected = replace(allocation, site=allocation.site.model_copy(update={"network": "tcp"}))
     with progress.step(f"Checking {len(nodes)} nodes"):
-        step = unconnected.run([*RUNNER, "--json", *selection.arguments()], nodes)
+        step = unconnected.run([*runner_command(), "--json", *selection.arguments()], nodes)
     if step.status == InputError.exit_status and all(
         step.errors(node).startswith("error: ") for node in nodes
     ):

@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from .locations import within_hosts
+
 Capture = Callable[[list[str], Path, Mapping[str, str]], "subprocess.CompletedProcess[str]"]
 """Runs a command in a folder, with that whole environment."""
 
@@ -21,7 +23,7 @@ def _capture(argv: list[str], cwd: Path, env: Mapping[str, str]) -> "subprocess.
 def git(folder: Path, url: str, mirrors: Mapping[str, str], *arguments: str, capture: Capture) -> str:
     """`mirrors` maps URL prefixes. They may hold credentials, so they go by the environment."""
     settings = [("core.autocrlf", "false"), ("core.hooksPath", os.devnull), ("core.symlinks", "true")]
-    settings += [(f"url.{mirror}.insteadOf", prefix) for prefix, mirror in mirrors.items() if "://" in prefix]
+    settings += [(f"url.{mirror}.insteadOf", prefix) for prefix, mirror in within_hosts(mirrors).items()]
     if url.startswith("file:"):
         settings.append(("protocol.file.allow", "always"))
     env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}

@@ -42,10 +42,26 @@ def join(address: str, path: str) -> str:
     return _append(without_last_slash(address), "/" + quote(path, "/+~"))
 
 
+def within_hosts(mirrors: Mapping[str, str]) -> dict[str, str]:
+    """The mirrors of URL prefixes, each ending where its host cannot go on.
+
+    Otherwise the mirror of https://a.org would give its login to the host of https://a.org.evil.example.
+    """
+    found = {}
+    for prefix, mirror in mirrors.items():
+        start, mark, query = mirror.partition("?")
+        if "://" in prefix and "://" in start and "/" not in start.partition("://")[2]:
+            prefix, start = prefix if prefix.endswith("/") else f"{prefix}/", f"{start}/"
+        if "://" in prefix:
+            found[prefix] = start + mark + query
+    return found
+
+
 def redirect(url: str, mirrors: Mapping[str, str]) -> str:
     """Applies the mirror with the longest matching URL prefix."""
-    prefix = max((p for p in mirrors if "://" in p and url.startswith(p)), key=len, default=None)
-    return url if prefix is None else _append(mirrors[prefix], url.removeprefix(prefix))
+    mirrors = within_hosts(mirrors)
+    prefix = max((p for p in mirrors if url.startswith(p) or f"{url}/" == p), key=len, default=None)
+    return url if prefix is None else _append(mirrors[prefix], url[len(prefix) :])
 
 
 def at_date(archive: str, origin: str, date: str) -> str:
