@@ -3,11 +3,18 @@
 #   sh bootstrap.sh fetch SHA256 ORIGIN PATH OUT
 set -eu
 
+# listed NAME TEXT: the addresses that the words NAME=URL give.
+listed() {
+    printf '%s\n' "$2" | sed -e "1s/^$(printf '\357\273\277')//" -e '/^[[:space:]]*#/d' |
+        tr -s ' \t\r' '\n' | sed -n "s|^$1=||p"
+}
+
 # As in inside/rendered/download.py: a secret replaces a build argument, which replaces the default.
+# busybox checks no certificate, so over HTTPS it gets no login, no query and no secret address.
 addresses() {
-    for text in "$(cat /run/secrets/mirrors 2>/dev/null)" "${ENVKIT_MIRRORS:-}" "$(cat "$ENVKIT_ADDRESSES")"; do
-        printf '%s\n' "$text" | sed -e "1s/^$(printf '\357\273\277')//" -e '/^[[:space:]]*#/d' |
-            tr -s ' \t\r' '\n' | sed -n "s|^$1=||p" | grep '' && return
+    listed "$1" "$(cat /run/secrets/mirrors 2>/dev/null)" | grep -iv '^https:' && return
+    for text in "${ENVKIT_MIRRORS:-}" "$(cat "$ENVKIT_ADDRESSES")"; do
+        listed "$1" "$text" | sed -e '/^http:/!{s|://[^/]*@|://|;s|?.*||}' | grep '' && return
     done
     return 0
 }
@@ -64,6 +71,8 @@ fetch() {
     sha256=$1 origin=$2 path=$3 out=$4 problems= gone=
     set -f # An address may hold ? or *.
     has_hash "$sha256" "$out" && return
+    carried=$(dirname "$0")/packages/$sha256
+    has_hash "$sha256" "$carried" && cp "$carried" "$out" && return
     for base in $(addresses "$origin"); do
         fetch_from "$base" "$path" && return
     done
@@ -73,9 +82,12 @@ fetch() {
         done
         problems="$problems
   If the pin is gone, run \`envkit lock STACK --upgrade-package NAME\` and render again."
+    elif [ -n "$problems" ]; then
+        problems="$problems
+  For a Debian mirror that needs HTTPS or a login, name it under [mirrors] in envkit's config and render again."
     fi
     printf 'error: Cannot fetch %s:%s\n' "$path" "${problems:-
-  There is no address for $origin. Give one in the build secret \`mirrors\`.}" >&2
+  There is no address for $origin. Name one under [mirrors] in the config of envkit, and render again.}" >&2
     exit 255 # makes xargs stop
 }
 
@@ -99,7 +111,7 @@ awk -v folder="$downloads" '{ print $0, folder "/" $1 }' "$own/packages.txt" |
 while read -r sha256 _; do
     dpkg-deb -x "$downloads/$sha256" "$system"
 done <"$own/packages.txt"
-rm -r "$prefix/debs" "$system/usr/share/doc" "$system/usr/share/locale" "$system/usr/share/man"
+rm -rf "$prefix/packages" "$prefix/debs" "$system/usr/share/doc" "$system/usr/share/locale" "$system/usr/share/man"
 
 # Programs start through their own loader, so they work whatever is, or comes to be, at /.
 launcher() {

@@ -30,7 +30,9 @@ let
       preferLocalBuild = true;
     });
 
-    fetchWithBusybox = file: fixed file { inherit (file) origin path; } ''
+    fetchWithBusybox = file:
+      if pathExists (folder + "/builder/packages/${file.sha256}") then part "builder/packages/${file.sha256}"
+      else fixed file { inherit (file) origin path; } ''
       ${busybox} sh ${part "builder/bootstrap.sh"} fetch "$outputHash" "$origin" "$path" "$out"
     '';
 

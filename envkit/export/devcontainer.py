@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from pathlib import Path
 
 from envkit.export.request import Export
@@ -18,7 +19,9 @@ _WRITTEN_BY = "envkit export --format devcontainer"
 
 
 def write_devcontainer(job: Export) -> list[Path]:
-    if job.out.exists() and _WRITTEN_BY not in read_text(job.out):
+    """The user's edits stay: of an earlier export's devcontainer.json, only the CPU changes."""
+    earlier = read_text(job.out) if job.out.exists() else None
+    if earlier is not None and _WRITTEN_BY not in earlier:
         raise InputError(
             f"Will not replace {job.out}: envkit did not write it.",
             remedy="Move it, or choose another --out.",
@@ -41,5 +44,7 @@ def write_devcontainer(job: Export) -> list[Path]:
             },
         },
     }
-    write_text(job.out, json.dumps(settings, indent=2) + "\n")
+    text = re.sub(r"--platform=linux/\w+", platform, earlier or json.dumps(settings, indent=2) + "\n")
+    if text != earlier:
+        write_text(job.out, text)
     return [job.out, job.out.parent / _RECIPES / "Dockerfile"]

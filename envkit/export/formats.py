@@ -37,8 +37,8 @@ FORMATS = {
 
 
 def export(image: AnyImage, format: str, out: Path, *, variants: bool = False) -> list[Path]:
-    job = _checked(format.lower(), Export(image, image.builder(), out, variants))
-    with image.cache.in_use():
+    with image.cache.in_use(), image.cache.scratch("export") as scratch:
+        job = _checked(format.lower(), Export(image, image.builder(), out, scratch, variants))
         return FORMATS[format.lower()].write(job)
 
 

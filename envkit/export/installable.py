@@ -3,8 +3,10 @@
 Neither can say how to compile a source, so envkit's own wheels go in a folder beside the file.
 """
 
-import logging
+import copy
+import re
 import shutil
+import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,8 +28,6 @@ from envkit.store.downloads import CONNECTIONS, Downloader
 from envkit.support import parallel
 from envkit.support.errors import InputError
 from envkit.support.files import replacing, sha256_file, write_text
-
-log = logging.getLogger(__name__)
 
 FOLDER = "wheels"
 
@@ -53,30 +53,50 @@ def require_own_packages(lock: Lock, cpu: Cpu) -> None:
         )
 
 
-def list_wheels(lock: Lock, cpu: Cpu, compiled: Mapping[str, Path], downloader: Downloader) -> list[Wheel]:
-    """Variant labels are taken off, since installers do not read them."""
-    wheels = []
+def list_wheels(
+    lock: Lock, cpu: Cpu, compiled: Mapping[str, Path], downloader: Downloader, scratch: Path
+) -> list[Wheel]:
+    """Variant labels are taken off, since installers do not read them. Some wheels lie in `scratch`."""
+    wheels, made = [], dict(compiled)
     for package in lock.select(Use.image(cpu), "wheel"):
         facts = (package.name, package.version, plain_filename(package), package.size, package.sha256)
-        is_carried = package.origin == "local" or bool(package.variant)
-        wheels.append(
-            Wheel(*facts, path=downloader.fetch(package)) if is_carried else Wheel(*facts, package=package)
-        )
-    for name, path in compiled.items():
+        if package.omit:
+            made[package.name] = _without_omitted(package, downloader.fetch(package), scratch)
+        elif package.origin == "local" or package.variant:
+            wheels.append(Wheel(*facts, path=downloader.fetch(package)))
+        else:
+            wheels.append(Wheel(*facts, package=package))
+    for name, path in made.items():
         version = path.name.split("-")[1]
         wheels.append(Wheel(name, version, path.name, path.stat().st_size, sha256_file(path), path=path))
     return sorted(wheels, key=lambda wheel: wheel.name)
 
 
+def _without_omitted(package: Package, wheel: Path, folder: Path) -> Path:
+    """Of two wheels with one file, an installer keeps whichever it wrote last. So the loser goes without."""
+
+    def is_kept(name: str) -> bool:
+        return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name) not in package.omit
+
+    # Installers prefer the higher build number to the index's wheel of this version.
+    name, version, *build, python, abi, platform = plain_filename(package).split("-")
+    path = folder / "-".join([name, version, f"1{''.join(build)}envkit", python, abi, platform])
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(path, "w") as new:
+        for member in (member for member in old.infolist() if is_kept(member.filename)):
+            with old.open(member) as source, new.open(copy.copy(member), "w") as out:
+                if re.fullmatch(r"[^/]+\.dist-info/RECORD", member.filename):
+                    lines = source.read().decode().splitlines(keepends=True)
+                    out.write(
+                        "".join(it for it in lines if is_kept(it.rsplit(",", 2)[0].strip('"'))).encode()
+                    )
+                else:
+                    shutil.copyfileobj(source, out)
+    return path
+
+
 def _wheels_of(job: Export) -> list[Wheel]:
     require_own_packages(job.locked.lock, job.cpu)
-    if overlaid := [it.name for it in job.locked.lock.select(Use.image(job.cpu), "wheel") if it.omit]:
-        log.warning(
-            "Other wheels replace files of %s, and an installer may keep either copy. "
-            "`envkit env` keeps the copies that the image has.",
-            ", ".join(overlaid),
-        )
-    return list_wheels(job.locked.lock, job.cpu, job.builder.wheels(), job.builder.downloader)
+    return list_wheels(job.locked.lock, job.cpu, job.builder.wheels(), job.builder.downloader, job.scratch)
 
 
 def plain_filename(package: Package) -> str:

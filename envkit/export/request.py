@@ -25,6 +25,7 @@ class Export:
     builder: Builder
     """For the slow work that a format may ask for, once it has checked its input."""
     out: Path
+    scratch: Path
     variants: bool = False
 
     @property

@@ -7,8 +7,6 @@ import platform
 import re
 import shlex
 import shutil
-import uuid
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +28,7 @@ from envkit.plan.parts import add_nvcc, common_finish
 from envkit.store.downloads import Downloader
 from envkit.support import process, progress, shipped
 from envkit.support.errors import BuildError, InputError
-from envkit.support.files import remove
+from envkit.support.files import remove, replacing, sha256_json
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +54,11 @@ def require_possible(lock: Lock, folder: Path, force: bool) -> None:
             f"This machine is {cpu}, and the stack is for {lock.stack.platforms[0]}.",
             remedy=f"Run this on such a machine, or add {cpu} to `platforms`.",
         )
+    if re.search(r"""['"\\\n]""", str(folder)):
+        raise InputError(
+            f"Python cannot be installed at {folder}, since its own settings would quote that path.",
+            remedy="Choose a path with no quote, backslash or line break.",
+        )
     _require_free(folder, force)
     require_own_packages(lock, cpu)
 
@@ -63,32 +66,32 @@ def require_possible(lock: Lock, folder: Path, force: bool) -> None:
 def write_env(lock: Lock, folder: Path, compiled: Mapping[str, Path], downloader: Downloader) -> Environment:
     """For this machine's CPU. The environment holds its own path, so it cannot be moved afterwards."""
     cpu = host_cpu()
-    wheels = list_wheels(lock, cpu, compiled, downloader)
     info = image_info(lock, cpu)
     parts = plan_image(lock, info).parts if lock.keeps_compilers(cpu) else ()
     toolkit = [part for part in parts if part.placement.how == "toolkit"]
     python = lock.select(Use.python(cpu))
-    downloads = [*python, *(wheel.package for wheel in wheels), *(part.package for part in toolkit)]
+    downloads = [*python, *lock.select(Use.image(cpu), "wheel"), *(part.package for part in toolkit)]
     downloader.fetch_all(filter(None, downloads))
     _warn_of_old_glibc(lock, cpu)
     _warn_of_what_is_left_out(lock, cpu)
     recipes = [lock.recipes[name].runtime for name in sorted(lock.recipes.keys() & lock.python_versions(cpu))]
-    site = Path(_relocated(layout.site_packages(lock.stack.python), folder))
 
-    with _in_place(folder), progress.step("Installing") as step:
+    with _staging(folder) as staged, progress.step("Installing") as step:
+        site = Path(_relocated(layout.site_packages(lock.stack.python), staged))
         for package in python:
-            unpack_conda(downloader.fetch(package), folder / "python", str(folder / "python"))
+            unpack_conda(downloader.fetch(package), staged / "python", str(folder / "python"))
         _run(
-            [folder / "python/bin/python3", "-I", "-m", "venv", "--without-pip", folder],
+            [staged / "python/bin/python3", "-IB", "-m", "venv", "--without-pip", staged],
             "Making the environment",
         )
-        _install(wheels, folder, downloader)
-        _restore_chosen_copies(lock, cpu, site, downloader)
+        with downloader.cache.scratch("env") as scratch:
+            wheels = list_wheels(lock, cpu, compiled, downloader, scratch)
+            _install(wheels, staged, downloader, scratch)
         variables = {name: value for recipe in recipes for name, value in recipe.env.items()} | lock.stack.env
         if toolkit:
-            _add_toolkit(toolkit, lock, folder, downloader)
+            _add_toolkit(toolkit, lock, staged, downloader)
             variables = {"CUDA_HOME": layout.CUDA_HOME, "CUDA_PATH": layout.CUDA_HOME} | variables
-        _link_nvidia_wheels(site, folder)
+        _link_nvidia_wheels(site, staged)
         files = {path: _relocated(text, folder) for recipe in recipes for path, text in recipe.files.items()}
         files["_envkit_site.py"] = (shipped.INSIDE / "running/site_hook.py").read_text()
         files["envkit.pth"] = _startup_line(variables, folder, info.id, info.jit_caches)
@@ -115,25 +118,50 @@ def _require_free(folder: Path, force: bool) -> None:
 
 
 @contextlib.contextmanager
-def _in_place(folder: Path) -> Iterator[None]:
-    """Scripts record the path that they are installed at, so the old folder steps aside instead."""
-    previous = folder.with_name(f".{folder.name[:80]}.{uuid.uuid4().hex[:8]}.partial")
-    existed = folder.exists()
-    if existed and any(folder.iterdir()):
-        folder.rename(previous)
+def _staging(folder: Path) -> Iterator[Path]:
+    """Where to make the environment. An old one stays as it is until the new one is complete."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        yield
-    except BaseException as error:
-        remove(folder)
-        if previous.exists():
-            previous.rename(folder)
-        elif existed:
-            folder.mkdir()
-        if isinstance(error, ArchiveError):
-            raise BuildError(f"Cannot unpack a package into {folder}: {error}.") from None
+        with _inside(folder) if folder.is_dir() and not any(folder.iterdir()) else _beside(folder) as staged:
+            yield staged
+    except ArchiveError as error:
+        raise BuildError(f"Cannot unpack a package into {folder}: {error}.") from None
+
+
+@contextlib.contextmanager
+def _inside(empty: Path) -> Iterator[Path]:
+    """It may be the working folder, a mount point, or lie where the user cannot write."""
+    try:
+        yield empty
+    except BaseException:
+        for path in empty.iterdir():
+            remove(path)
         raise
-    remove(previous)
+
+
+@contextlib.contextmanager
+def _beside(folder: Path) -> Iterator[Path]:
+    with replacing(folder) as finished:
+        # Scripts record their path in several kinds of quotes. This plain part can be taken out of them all.
+        detour = f".envkit.{sha256_json(finished.name)[:8]}.partial"
+        staged = folder.parent / detour / folder.name
+        remove(staged.parent)
+        try:
+            staged.mkdir(parents=True)
+            yield staged
+            for path in (staged / "pyvenv.cfg", *staged.glob("bin/*"), *staged.glob("cuda/bin/nvcc")):
+                _take_out(f"{detour}/", path)
+            staged.rename(finished)
+        finally:
+            remove(staged.parent)
+
+
+def _take_out(text: str, path: Path) -> None:
+    if path.is_symlink():
+        target = os.readlink(path).replace(text, "")
+        path.unlink()
+        path.symlink_to(target)
+    elif path.is_file() and text.encode() in (content := path.read_bytes()):
+        path.write_bytes(content.replace(text.encode(), b""))
 
 
 def _run(argv: process.Argv, what: str) -> None:
@@ -142,31 +170,18 @@ def _run(argv: process.Argv, what: str) -> None:
         raise BuildError(f"{what} failed:\n{done.stderr.strip()}")
 
 
-def _install(wheels: list[Wheel], folder: Path, downloader: Downloader) -> None:
-    with downloader.cache.scratch("env") as scratch:
-        for wheel in wheels:
-            (scratch / wheel.filename).symlink_to(
-                downloader.fetch(wheel.package) if wheel.package else str(wheel.path)
-            )
-        # By name: a path would be recorded as the package's origin, and `pip freeze` would show it.
-        command: list[str | Path] = [uv.find_uv_bin(), "pip", "install", "--python", folder / "bin/python"]
-        command += ["--no-deps", "--no-index", "--no-config", "--offline", "--cache-dir", scratch / "uv"]
-        if wheels:
-            pins = (f"{wheel.name}=={wheel.version}" for wheel in wheels)
-            _run([*command, "--find-links", scratch, "--", *pins], "Installing the wheels")
-
-
-def _restore_chosen_copies(lock: Lock, cpu: Cpu, site: Path, downloader: Downloader) -> None:
-    """Where two wheels have one file, uv keeps whichever it wrote last. The lock has chosen."""
-    packages = lock.select(Use.image(cpu), "wheel")
-    shared = {path for package in packages for path in package.omit}
-    for package in packages:
-        if paths := shared.difference(package.omit):
-            with zipfile.ZipFile(downloader.fetch(package)) as wheel:
-                for member in wheel.infolist():
-                    if (path := re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)) in paths:
-                        executable = bool(member.external_attr >> 16 & 0o111)
-                        Destination(site).copy(path, wheel.open(member), member.file_size, executable)
+def _install(wheels: list[Wheel], folder: Path, downloader: Downloader, scratch: Path) -> None:
+    (links := scratch / "links").mkdir()
+    for wheel in wheels:
+        (links / wheel.filename).symlink_to(
+            downloader.fetch(wheel.package) if wheel.package else str(wheel.path)
+        )
+    # By name: a path would be recorded as the package's origin, and `pip freeze` would show it.
+    command: list[str | Path] = [uv.find_uv_bin(), "pip", "install", "--python", folder / "bin/python"]
+    command += ["--no-deps", "--no-index", "--no-config", "--offline", "--cache-dir", scratch / "uv"]
+    if wheels:
+        pins = (f"{wheel.name}=={wheel.version}" for wheel in wheels)
+        _run([*command, "--find-links", links, "--", *pins], "Installing the wheels")
 
 
 def _relocated(text: str, folder: Path) -> str:

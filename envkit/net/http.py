@@ -12,6 +12,7 @@ from typing import TypeVar
 import httpx
 
 from envkit.in_image.common import locations, retry
+from envkit.in_image.common.logins import netrc_login
 from envkit.in_image.common.redaction import redact
 from envkit.net import trust
 from envkit.support import process
@@ -29,13 +30,11 @@ class _Netrc(httpx.Auth):
             yield from httpx.BasicAuth(request.url.username, request.url.password).auth_flow(request)
             return
         path = Path(os.environ.get("NETRC") or os.path.expanduser("~/.netrc"))
-        if "Authorization" in request.headers or not os.path.isfile(path):
-            yield request
-            return
         try:
-            yield from httpx.NetRCAuth(str(path)).auth_flow(request)
+            login = None if "Authorization" in request.headers else netrc_login(path, request.url.host)
         except netrc.NetrcParseError as error:
             raise InputError(f"{path}: line {error.lineno} is not valid netrc.") from None
+        yield from (httpx.BasicAuth(*login) if login else httpx.Auth()).auth_flow(request)
 
 
 def _timeout() -> float:

@@ -36,6 +36,11 @@ def address_words(addresses: Addresses, origins: Iterable[str]) -> list[str]:
     ]
 
 
+def is_open(address: str) -> bool:
+    """Whether busybox can use it. That checks no certificate, and fails to greet a default OpenSSL 3."""
+    return address.startswith("http:") and without_login(address) == address and not holds_token(address)
+
+
 def _public_line(word: str) -> str:
     """An address without its login still works with a netrc. One without its token is of no use."""
     name, url = map(without_login, word.split("=", 1))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from envkit.in_image.rendered.enter import HostRules
 from envkit.in_image.rendered.plans import LAYERS
 from envkit.in_image.root.unpack import Placement, unpack
 from envkit.model.image_info import ImageInfo
-from envkit.model.lock import Lock, Use
+from envkit.model.lock import Lock, Package, Use
 from envkit.model.locked import Locked
 from envkit.model.platforms import CPUS, NAMES, Cpu
 from envkit.render import addresses, quoting
@@ -27,6 +27,7 @@ from envkit.support import shipped
 from envkit.support.errors import InputError
 
 RECIPES = ("Dockerfile", "apptainer.def", "flake.nix")
+CARRIED = "builder/packages"
 
 _BUILDER_FILES = ("bootstrap.sh", "step.py", "outputs.nix")
 _IN_BUSYBOX = {"base-files", "coreutils", "dash", "debianutils", "gawk", "sed"}
@@ -118,11 +119,25 @@ def _busybox(lock: Lock, cpu: Cpu, downloader: Downloader) -> Path:
     return folder / placement.only
 
 
-def _bootstrap_list(lock: Lock, cpu: Cpu) -> str:
+def _bootstrap_packages(lock: Lock, cpu: Cpu) -> list[Package]:
     clones = any(source.git for source in lock.sources) or any(program.git for program in lock.programs)
     unneeded = _IN_BUSYBOX if clones else {*_IN_BUSYBOX, "git"}
-    packages = (package for package in lock.select(Use.bootstrap(cpu)) if package.name not in unneeded)
+    return [package for package in lock.select(Use.bootstrap(cpu)) if package.name not in unneeded]
+
+
+def _bootstrap_list(lock: Lock, cpu: Cpu) -> str:
+    packages = _bootstrap_packages(lock, cpu)
     return "".join(f"{it.sha256} {quote(it.origin)} {quote(it.path, '/+~')}\n" for it in packages)
+
+
+def carried_packages(lock: Lock, hosts: Iterable[Cpu], downloader: Downloader) -> dict[str, Content]:
+    """Those of the first step's packages that it could not fetch from this user's mirrors."""
+    packages = [package for cpu in hosts for package in _bootstrap_packages(lock, cpu)]
+    wanted = [it for it in packages if not addresses.is_open(downloader.addresses.bases(it.origin)[0])]
+    if downloader.cache.offline:
+        wanted = [package for package in wanted if downloader.has(package)]
+    downloader.fetch_all(wanted)
+    return {f"{CARRIED}/{package.sha256}": Content(downloader.fetch(package)) for package in wanted}
 
 
 def origins(lock: Lock) -> set[str]:

@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from envkit.model.locked import Locked
-from envkit.model.platforms import Cpu
+from envkit.model.platforms import CPUS, Cpu
 from envkit.render import addresses
-from envkit.render.contents import RECIPES, Content, contents
+from envkit.render.contents import CARRIED, RECIPES, Content, carried_packages, contents
 from envkit.render.plans import PLAN_START
 from envkit.store.cache import Cache
 from envkit.store.downloads import Downloader
@@ -26,7 +26,7 @@ _STEP = r"plans/(tools|image|(toolchain|compile)-[^/]+)"
 _PLAN = re.compile(rf"{_STEP}/[^/]+\.json")
 # Files that another lock, or an earlier release, may have rendered.
 _ONCE_RENDERED = re.compile(
-    rf"{_STEP}/[0-9a-f]{{64}}|builder/inside/((steps|common|root|compiling|rendered)/\w+|additions|archives|"
+    rf"({_STEP}|{CARRIED})/[0-9a-f]{{64}}|builder/inside/((steps|common|root|compiling|rendered)/\w+|additions|archives|"
     r"build_wheel|bytecode|driver(_stub)?|emulate|finish|git|gpu_\w+|index_pages|layout|links|oci_writer|"
     r"redaction|resources|retry|simple|unpack|wheel_install|wheels)\.py"
 )
@@ -84,11 +84,17 @@ def _not_ours(path: Path) -> InputError:
     )
 
 
-def render(locked: Locked, out: Path, cache: Cache, targets: Sequence[Cpu] | None = None) -> list[str]:
-    """Writes the recipes for `targets`, by default all the stack's. Returns the files' paths under `out`."""
+def render(
+    locked: Locked, out: Path, cache: Cache, targets: Sequence[Cpu] | None = None, hosts: Sequence[Cpu] = CPUS
+) -> list[str]:
+    """Writes the build files for `targets`, by default all the stack's. Returns their paths under `out`.
+
+    `hosts` are the CPUs that are expected to build them.
+    """
     _require_room(out)
     with cache.in_use():
         files = _contents(locked, targets, cache)
+        files |= carried_packages(locked.lock, hosts, Downloader.of(cache, locked))
         _require_no_obstacle(out, files)
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".envkit-", dir=out) as scratch:
@@ -124,4 +130,6 @@ def stale_files(
                 continue  # It follows each machine's mirrors, and decides no content.
             elif sha256_file(out / name) != wanted or (executable and not os.access(out / name, os.X_OK)):
                 stale[name] = "changed"
-    return stale | dict.fromkeys(_left_over(out, files), "left over")
+    # Like the addresses, the carried packages follow each machine's mirrors.
+    left_over = (name for name in _left_over(out, files) if not name.startswith(CARRIED))
+    return stale | dict.fromkeys(left_over, "left over")

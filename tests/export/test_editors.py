@@ -74,6 +74,15 @@ def test_a_devcontainer_builds_the_rendered_dockerfile(first, tmp_path):
     )
 
 
+def test_edits_to_an_exported_devcontainer_stay(tmp_path):
+    export = ("export", "hello-cuda", "--format", "devcontainer", "--out", tmp_path, "--platform")
+    envkit(*export, "x86_64")
+    path = tmp_path / "devcontainer.json"
+    path.write_text(edited := path.read_text().replace("{", '{ // mine\n "remoteUser": "me",', 1))
+    envkit(*export, "aarch64")
+    assert path.read_text() == edited.replace("linux/amd64", "linux/arm64")
+
+
 def test_a_users_own_devcontainer_is_not_replaced(tmp_path):
     (tmp_path / "devcontainer.json").write_text("// mine\n{}")
     done = envkit("export", "hello-cuda", "--format", "devcontainer", "--out", tmp_path, status=2)

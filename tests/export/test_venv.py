@@ -1,11 +1,16 @@
 import json
+import os
 import subprocess
+import sys
+import time
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from envkit import Stack
 from envkit.export.venv import _relocated
+from envkit.images.origins import LockAlone
 from envkit.model.lock import Package, Use
 from envkit.model.locked import Locked
 from envkit.model.platforms import host_cpu
@@ -14,6 +19,7 @@ from envkit.support.errors import BuildError
 from envkit.support.files import sha256_file
 from tests.export.conftest import locked_wheel, make_wheel
 from tests.helpers import envkit, require
+from tests.helpers.stacks import write_files
 
 
 def python(folder, expression, **env):
@@ -59,11 +65,27 @@ def test_a_failure_leaves_the_old_environment(hello, warm_cache, tmp_path):
     (tmp_path / "env").mkdir()
     (tmp_path / "env/pyvenv.cfg").write_text("old")
     with pytest.raises(BuildError, match="Installing the wheels failed"):
-        Stack(Locked("x", lock, tmp_path / "x.lock"), warm_cache).venv(tmp_path / "env", force=True)
+        Stack(LockAlone(Locked("x", lock, tmp_path / "x.lock")), warm_cache).venv(
+            tmp_path / "env", force=True
+        )
     assert sorted(path.name for path in tmp_path.rglob("*")) == [wheel.name, "env", "pyvenv.cfg"]
 
 
-def test_of_two_wheels_with_one_file_the_locks_choice_is_kept(hello, warm_cache, tmp_path, caplog):
+def test_the_old_environment_stands_until_the_new_one_is_complete(stack, tmp_path):
+    write_files(folder := tmp_path / "my env", {"pyvenv.cfg": "old"})
+    command = [sys.executable, "-m", "envkit", "env", stack.path, folder, "--force"]
+    with subprocess.Popen(command, env=os.environ | {k: str(v) for k, v in stack.env.items()}) as child:
+        while child.poll() is None and not list(tmp_path.glob(".envkit.*/*/python")):
+            time.sleep(0.02)
+        child.kill()
+    assert (folder / "pyvenv.cfg").read_text() == "old"
+    envkit("env", stack.path, folder, "--force", env=stack.env)
+    assert list(tmp_path.iterdir()) == [folder]
+    assert subprocess.check_output([folder / "bin/plain"], text=True) == "ran\n"
+    assert subprocess.run(["grep", "-rIlF", ".envkit.", folder]).returncode == 1
+
+
+def test_of_two_wheels_with_one_file_the_locks_choice_is_kept(hello, warm_cache, tmp_path):
     # Each wheel wins one file, so no order of installing gives this result.
     first = make_wheel(tmp_path, "first", "1.0", {"a.py": "first", "b.py": "first"})
     second = make_wheel(
@@ -74,12 +96,16 @@ def test_of_two_wheels_with_one_file_the_locks_choice_is_kept(hello, warm_cache,
         for path, lost in ((first, "b.py"), (second, "a.py"))
     ]
     lock = hello.model_copy(update={"packages": (*hello.packages, *added)})
-    stack = Stack(Locked("x", lock, tmp_path / "x.lock"), warm_cache)
+    stack = Stack(LockAlone(Locked("x", lock, tmp_path / "x.lock")), warm_cache)
     [site] = stack.venv(tmp_path / "env").folder.glob("lib/*/site-packages")
     assert [(site / name).read_text() for name in ("a.py", "b.py")] == ["first", "second"]
 
     stack.export("requirements", tmp_path / "out/requirements.txt")
-    assert "replace files of first, second" in caplog.text
+    wheels = [zipfile.ZipFile(next(tmp_path.glob(f"out/wheels/{name}-*"))) for name in ("first", "second")]
+    assert [[it[-4:] for it in wheel.namelist() if it.endswith(".py")] for wheel in wheels] == [
+        ["a.py"],
+        ["b.py"],
+    ]
 
 
 @pytest.mark.slow
@@ -87,7 +113,7 @@ def test_a_recipe_that_compiles_at_run_time_gets_the_locked_nvcc(hello, warm_cac
     require("g++")
     recipe = Recipe.parse(hello.recipes["hello-cuda"].plain() | {"runtime": {"nvcc": True}}, "test")
     lock = hello.model_copy(update={"recipes": {"hello-cuda": recipe}})
-    made = Stack(Locked("x", lock, tmp_path / "x.lock"), warm_cache).venv(tmp_path / "env")
+    made = Stack(LockAlone(Locked("x", lock, tmp_path / "x.lock")), warm_cache).venv(tmp_path / "env")
     assert python(made.folder, "os.environ['CUDA_HOME']") == str(made.folder / "cuda")
     (tmp_path / "k.cu").write_text("__global__ void k(int *p) { *p = 1; }")
     subprocess.run([made.folder / "bin/nvcc", "-cubin", "-arch=sm_90a", "k.cu"], cwd=tmp_path, check=True)

@@ -12,6 +12,7 @@ import pytest
 from envkit.check.check_report import junit, read_report
 from envkit.in_image.common.gpu_targets import runs_on
 from envkit.plan.image import check_runner
+from tests.helpers.stacks import write_files
 from tests.helpers.stand_in_driver import stand_in_driver
 
 
@@ -156,6 +157,40 @@ def test_a_compiled_distributions_modules_are_imported_once_each_after_torch(che
         **dict.fromkeys(["import torch", "import ext", "import json", "import lone"], "passed"),
         **dict.fromkeys(["import ext_cuda", "absent"], "failed"),
     }
+
+
+@pytest.mark.parametrize(
+    "lock", ['format = 2\nrequested = { deb = ["x"], wheel = ["a-b", "ns-c", "elsewhere"] }', "format = 1"]
+)
+def test_each_direct_dependency_is_imported(check, tmp_path, lock):
+    site = dict.fromkeys(["a_b/__init__.py", "ns/c/__init__.py"], "import not_there") | {
+        "extra.py": "",
+        "dep.py": "",
+    }
+    site |= distribution("a_b", "a_b/__init__.py", "extra.py") | distribution("ns_c", "ns/c/__init__.py")
+    site |= distribution("dep", "dep.py") | {"a_b-1.dist-info/METADATA": "Name: a-b\nRequires-Dist: dep>1\n"}
+    write_files(tmp_path, {"opt/envkit/stack.lock": lock + "\n"})
+    results = check("", "--no-gpu", status=1, site=site)
+    assert {it.name: it.status for it in results.values() if not it.gpu} == {
+        "import a_b": "failed",
+        "import ns.c": "failed",
+    }
+
+
+def test_a_library_that_is_no_python_module_is_not_imported(check, tmp_path, driver):
+    (tmp_path / "site").mkdir()
+    shutil.copy(driver / "libcuda.so.1", tmp_path / "site/ext_ops.abi3.so")
+    site = distribution("ext", "ext.py", "ext_ops.abi3.so") | {"ext.py": ""}
+    assert list(check("", "--no-gpu", status=0, info={"compiled": ["ext"]}, site=site)) == [
+        "import ext",
+        "gpu driver",
+    ]
+
+
+def test_it_never_passes_having_run_nothing(check):
+    assert check("", "--no-gpu", status=0)["python"].status == "passed"
+    assert "Leave out --no-gpu" in check("def gpu_kernel(): pass", "--no-gpu", "--only=kernel", status=2)
+    check("import unittest\ndef cpu_skips(): raise unittest.SkipTest", "--no-gpu", status=3)
 
 
 def test_a_torch_that_crashes_on_import_does_not_end_the_runner(check):

@@ -19,6 +19,7 @@ from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 from ..common import index_pages, locations, retry
+from ..common.logins import netrc_login
 from ..common.redaction import learn_secrets, redact, without_login
 from .plans import BUILDER, SECRETS, File, StepError, setting
 
@@ -88,13 +89,11 @@ class _Credentials(urllib.request.BaseHandler):
             known = urlsplit(address)
             if known.username and urlsplit(without_login(address))[:2] == urlsplit(url)[:2]:
                 return unquote(f"{known.username}:{known.password or ''}").encode()
-        if not (SECRETS / "netrc").is_file():
-            return b""
         try:
-            entry = netrc.netrc(SECRETS / "netrc").authenticators(urlsplit(url).hostname or "")
+            entry = netrc_login(SECRETS / "netrc", urlsplit(url).hostname or "")
         except netrc.NetrcParseError as error:
             raise StepError(f"Line {error.lineno} of the secret `netrc` is not valid netrc.") from None
-        return f"{entry[0]}:{entry[2]}".encode() if entry else b""
+        return ":".join(entry).encode() if entry else b""
 
 
 @functools.cache

@@ -16,6 +16,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import json
+import mmap
 import os
 import re
 import signal
@@ -102,13 +103,75 @@ def fail(message: str) -> NoReturn:
     raise RuntimeError(message)
 
 
+def normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def is_python_module(file: importlib.metadata.PackagePath) -> bool:
+    """A library that is loaded by its path, as torch's operators are, has no function to import it by."""
+    if file.suffix != ".so":
+        return file.suffix == ".py"
+    try:
+        with open(file.locate(), "rb") as stream, mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ) as data:
+            entry = f"PyInit_{file.name.partition('.')[0]}\0".encode()
+            return data[:4] != b"\x7fELF" or data.find(entry) >= 0
+    except (OSError, ValueError):
+        return True  # Importing it shows what is wrong.
+
+
 def top_level_modules(distribution: str) -> list[str]:
-    found = set()
-    for file in importlib.metadata.distribution(distribution).files or ():
-        top, *below = file.parts
-        if file.suffix in (".py", ".so") and (below or not re.fullmatch(r"lib\w+\.so", top)):
-            found.add(top if below else top.partition(".")[0])
-    return sorted(name for name in found if name.isidentifier() and not NOT_THE_PACKAGE.fullmatch(name))
+    """A namespace, such as `google`, imports whatever is in it. So it stands for the packages under it."""
+    files = [file for file in importlib.metadata.distribution(distribution).files or () if file.parts]
+    packages = {file.parts[:-1] for file in files if file.name == "__init__.py"}
+    found: set[tuple[str, ...]] = set()
+    namespaces: set[str] = set()
+    for file in files:
+        inside = (file.parts[:depth] for depth in range(1, len(file.parts)))
+        if package := next((parts for parts in inside if parts in packages), None):
+            found.add(package)
+        elif len(file.parts) > 1 and file.suffix in (".py", ".so"):
+            namespaces.add(file.parts[0])
+        elif not re.fullmatch(r"lib\w+\.so", file.name) and is_python_module(file):
+            found.add((file.name.partition(".")[0],))
+    found |= {(name,) for name in namespaces - {parts[0] for parts in found}}
+    return sorted(
+        ".".join(parts)
+        for parts in found
+        if all(name.isidentifier() and not NOT_THE_PACKAGE.fullmatch(name) for name in parts)
+    )
+
+
+def main_modules(distribution: str) -> list[str]:
+    """The module of the distribution's own name, if it has one. The others are often optional parts."""
+    try:
+        modules = top_level_modules(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return []  # A marker, or `exclude-dependencies`, has left it out.
+    named = [module for module in modules if normalised(module) == normalised(distribution)]
+    return named or [module for module in modules if not module.startswith("_")] or modules
+
+
+def direct_dependencies(root: Path) -> list[str]:
+    """From the image's lock. Python 3.10 cannot read TOML, and envkit writes that list on one line."""
+    try:
+        lock = (root / "opt/envkit/stack.lock").read_text(encoding="utf-8")
+    except FileNotFoundError:
+        return []
+    if listed := re.search(r"(?m)^requested = \{.*\bwheel = (\[.*?\])", lock):
+        return list(json.loads(listed[1]))
+    if not re.search(r"(?m)^format = 1$", lock):
+        return []
+    # That format does not list them. What no other package needs must be one.
+    installed = list(importlib.metadata.distributions())
+    requirements = (text for it in installed for text in it.requires or ())
+    needed = {normalised(re.split(r"[^\w.-]", text)[0]) for text in requirements if "extra" not in text}
+    return sorted({normalised(it.metadata["Name"]) for it in installed} - needed)
+
+
+def python_works() -> str:
+    for module in ("ssl", "zlib"):
+        importlib.import_module(module)
+    return sys.version.split()[0]
 
 
 def find_checks(info: dict[str, Any], root: Path) -> Iterator[Check]:
@@ -119,6 +182,7 @@ def find_checks(info: dict[str, Any], root: Path) -> Iterator[Check]:
             modules += top_level_modules(distribution)
         except importlib.metadata.PackageNotFoundError:
             yield Check(distribution, functools.partial(fail, f"{distribution} is not installed"))
+    modules += [module for name in direct_dependencies(root) for module in main_modules(name)]
     for module in dict.fromkeys(modules):
         yield Check(f"import {module}", functools.partial(import_module, module))
     for owner, inside in info.get("checks", {}).items():
@@ -293,10 +357,14 @@ def run_on_cpu(checks: list[Check], options: argparse.Namespace) -> list[Result]
 def check_image(info: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
     driver: dict[str, Any] = {"cuda": "", "gpus": []}
     checks = [*find_checks(info, options.root), Check("gpu driver", lambda: match_driver(info, driver), 1)]
+    if all(check.gpus for check in checks):
+        checks.insert(0, Check("python", python_works))
     for pattern in options.only:
         if not any(fnmatch.fnmatchcase(check.name, f"*{pattern}*") for check in checks):
             refuse(f"No check matches '{pattern}'. The checks are: {', '.join(c.name for c in checks)}.")
     checks = [c for c in checks if any(fnmatch.fnmatchcase(c.name, f"*{p}*") for p in options.only or [""])]
+    if options.no_gpu and all(check.gpus for check in checks):
+        refuse("Each check that --only names needs a GPU. Leave out --no-gpu.")
 
     absent = "--no-gpu"
     if not options.no_gpu and any(check.gpus for check in checks):
@@ -317,6 +385,7 @@ def check_image(info: dict[str, Any], options: argparse.Namespace) -> dict[str, 
     latest = {result.name: result for result in results}
     owed = (check for check in checks if check.gpus == 1 or (check.gpus and not count))
     incomplete = not options.no_gpu and any(latest[check.name].status == "skipped" for check in owed)
+    incomplete |= all(result.status == "skipped" for result in latest.values())
     failed = any(result.status == "failed" for result in latest.values())
     return {
         "format": FORMAT,

@@ -77,7 +77,7 @@ def build_with_engine(
             log_path,
             cache.config.jobs,
         )
-        render(locked, job.folder, cache, [platform])
+        render(locked, job.folder, cache, [platform], [plan.host])
         write_secrets(job.secrets, address_words(builder.downloader.addresses, origins(locked.lock)))
         log_path.write_bytes(b"")
         log.info("The log of %s is %s", engine, log_path)
