@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from envkit.container import host
@@ -37,8 +36,6 @@ def require_command(command: Sequence[str]) -> Sequence[str]:
 
 def run_command(image: AnyImage, command: Sequence[str], options: RunOptions) -> int:
     """With no command, it runs the image's own."""
-    if not command and image.info.workdir and not options.pwd:
-        options = replace(options, pwd=image.info.workdir)
     command = require_command(command or image.info.command)
     with prepared(image, options) as ready:
         if not ready.emulator:

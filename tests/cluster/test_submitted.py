@@ -126,7 +126,8 @@ CC=icc exec {launch} --env CC -- bash -c {shlex.quote(code)}
     ask(cluster, "scancel", "--batch", "--signal=USR1", job)
     until(lambda: not ask(cluster, "squeue", "--noheader"))
     assert [(tmp_path / f"seen-{n}").read_text() for n in "01"] == [f"{n} 2 127.0.0.1 2 icc\n" for n in "01"]
-    assert "ExitCode=0:0" in ask(cluster, "scontrol", "show", "job", job)
+    ended = re.search(r"ExitCode=(\S+)", ask(cluster, "scontrol", "show", "job", job))[1]
+    assert ended == "0:0", (tmp_path / f"slurm-{job}.out").read_text()
 
 
 def test_launch_outside_an_allocation_says_what_to_do():
