@@ -1,5 +1,6 @@
 """What a script tells its container, and what a task's steps share."""
 
+import atexit
 import signal
 import subprocess
 import sys
@@ -78,6 +79,8 @@ class Running:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, note)
+                # As Python ends it drops its handlers, and a late repeat would then replace the exit status.
+                atexit.register(signal.signal, number, signal.SIG_IGN)
 
 
 def cannot_start(program: str, error: OSError) -> int:
