@@ -71,6 +71,8 @@ def slurm(nodes=2, gpus=False, more=""):
                 more=f"GresTypes=gpu\n{more}" if gpus else more,
             )
         )
+        if not subprocess.check_output([worker, "-V"], text=True).split()[-1].startswith("22."):
+            (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         variables = {"SLURM_CONF": str(folder / "slurm.conf")}
         env = os.environ | variables
 
