@@ -78,5 +78,5 @@ class Envkit:
 
     def objects(self) -> dict[Path, int]:
         """What ccache has stored. It writes a result for each file that it has to compile."""
-        files = (path for path in self.cache.glob("v1/ccache/**/*R") if path.is_file())
+        files = (path for path in self.cache.glob("v1/tmp/ccache/**/*R") if path.is_file())
         return {path: path.stat().st_ino for path in files}

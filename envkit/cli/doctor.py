@@ -64,9 +64,16 @@ def _rows(report: Report) -> Iterator[tuple[str, str]]:
     yield "Fast network", host.fabric.describe()
     yield "User namespaces", "yes" if host.user_namespaces else "no"
     yield "Engines", ", ".join(f"{name} {version}" for name, version in host.engines.items()) or "none"
-    for key, title in (("cache", "Cache"), ("jit", "Kernel caches"), ("apptainer", "Apptainer's tmp")):
+    titles = {
+        "cache": "Cache",
+        "tmp": "Unpacked files",
+        "jit": "Kernel caches",
+        "apptainer": "Apptainer's tmp",
+    }
+    for key, title in titles.items():
         space = host.space[key]
-        yield title, f"{space.path} ({space.file_system or 'unknown'}), {human_size(space.free)} free"
+        files = "" if space.free_files is None else f" and {space.free_files} files"
+        yield title, f"{space.path} ({space.file_system or 'unknown'}), {human_size(space.free)}{files} free"
     for feature, values in report.variants["nvidia"].items():
         shown = values if len(values) <= 4 else [values[0], "...", values[-1]]
         yield "Wheel variants", f"nvidia :: {feature} :: {', '.join(shown)}"

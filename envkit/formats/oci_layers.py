@@ -15,6 +15,7 @@ import zstandard
 from envkit.formats.nodes import MAX_DEPTH, File, Folder, Link, Node, materialise
 from envkit.in_image.root.archives import BoundedMember
 from envkit.support.errors import InputError
+from envkit.support.files import link_or_copy
 from envkit.support.streams import as_file, read_chunks
 
 WHITEOUT = ".wh."
@@ -179,7 +180,7 @@ def apply_layers(layers: Iterable[Iterable[bytes]], folder: Path, origin: object
 
         def fill(files: list[tuple[str, File]]) -> None:
             for path, file in files:
-                os.link(file.content, path)
+                link_or_copy(file.content, path)
 
         materialise(stack(layers, store, origin), folder, fill)
 

@@ -39,8 +39,8 @@ def lay_over(image: AnyImage, options: RunOptions) -> tuple[AnyImage, RunOptions
             overlays.append(_additions(image, options.with_packages))
         if not overlays:
             return image, options
-        if image.path and image.path.is_file():
-            return image, with_overlays(options, overlays, image.path)
+        if file := image.start_file():
+            return image, with_overlays(options, overlays, file)
         with image.opened() as root:
             return image, with_overlays(options, overlays, root)
 

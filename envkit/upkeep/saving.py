@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from envkit.support.files import CLAIM, NO_LOCKS, claim, read_text, replacing
+from envkit.support.files import CLAIM, claim, read_text, replacing
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,9 @@ def only_editor(path: Path) -> Iterator[None]:
     while True:
         with contextlib.ExitStack() as stack:
             try:
-                is_mine = stack.enter_context(claim(marker))
+                is_mine = stack.enter_context(claim(marker, without_locks=True))
             except OSError as error:
-                if error.errno not in NO_LOCKS:
-                    raise OSError(error.errno, error.strerror, str(path)) from None
-                marker.unlink(missing_ok=True)
-                is_mine = True
+                raise OSError(error.errno, error.strerror, str(path)) from None
             if is_mine:
                 yield
                 return

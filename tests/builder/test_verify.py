@@ -38,7 +38,7 @@ def image(author):
 @pytest.fixture(scope="module")
 def site(first):
     """Has the downloads, but no compiled wheel."""
-    return first.clone(only=("blobs", "trees", "oci-layers"))
+    return first.clone(only=("blobs", "trees", "layers"))
 
 
 def packed(image, author, path, changed=None, compression="gzip"):

@@ -16,7 +16,7 @@ from envkit.support import shipped
 from envkit.support.files import sha256_json
 
 SANDBOX = {2: "618571466a5a255d", 3: "d3f044e5aed21042"}
-ROOT = {2: "b18076ad3116f9c3"}
+ROOT = {2: "4309a85068c35c60"}
 
 LOCK = read_lock(Path(__file__).parents[1] / "fixtures/release-0.2/mamba.lock")
 

@@ -16,6 +16,7 @@ from envkit.in_image.common.driver import Driver
 from envkit.in_image.common.resources import free_memory, usable_cores
 from envkit.in_image.running.fabric import Fabric, read_fabric
 from envkit.model.config import Config
+from envkit.store.cache import Cache
 
 ENGINES = ("bwrap", "apptainer", "singularity", "podman", "docker", "enroot", "nix")
 _NAMESPACE_SWITCHES = {
@@ -40,7 +41,7 @@ class Host:
     engines: dict[str, str]
     """Those on PATH, with their versions."""
     space: dict[str, Space]
-    """`cache`, `jit` and `apptainer`."""
+    """`cache`, `tmp`, `jit` and `apptainer`."""
     variables: dict[str, str]
     """Those that can lead a program in a container to the host's files."""
     fabric: Fabric = field(default_factory=Fabric)
@@ -50,6 +51,7 @@ def examine_host(config: Config, driver: Driver | None, top: Path = Path("/")) -
     nvidia, fault = probe_nvidia(read_nvidia(driver, top)), _namespace_fault(top)
     folders = {
         "cache": config.cache_dir,
+        "tmp": Cache(config).likely_tmp,
         "jit": jit_folder(),
         "apptainer": folder_from("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "TMPDIR"),
     }

@@ -18,7 +18,9 @@ from envkit.support.files import human_size
 TYPICAL_DOWNLOAD = 3_000_000_000
 """Of an image with torch. It stands in for a stack with no lock."""
 # In multiples of the download: unpacked files take about two, and a packed image one.
-_APPTAINER_ROOM, _CACHE_ROOM = 3, 4
+_APPTAINER_ROOM, _CACHE_ROOM, _UNPACKED_ROOM = 3, 2, 2
+_CACHE_FILES, _UNPACKED_FILES = 3_000, 60_000
+"""Of an image with torch."""
 _GRAPHICS = ("libGLdispatch.so.0", "libGL.so.1", "libGLX.so.0", "libEGL.so.1", "libOpenGL.so.0")
 _NIX_DRIVER = "run/opengl-driver/lib"
 
@@ -81,13 +83,20 @@ def _has_apptainer(host: Host) -> bool:
 
 
 def space_findings(host: Host, download_size: int) -> Iterator[Finding]:
-    places = [("cache", "cache-out-of-space", "envkit's cache", _CACHE_ROOM)]
+    cause, tmp = "cache-out-of-space", host.space["tmp"]
+    if tmp.path.is_relative_to(host.space["cache"].path):
+        places = [("cache", cause, "envkit's cache", _CACHE_ROOM + _UNPACKED_ROOM, _UNPACKED_FILES)]
+    else:
+        places = [
+            ("cache", cause, "envkit's cache", _CACHE_ROOM, _CACHE_FILES),
+            ("tmp", cause, "envkit's tmp-dir", _UNPACKED_ROOM, _UNPACKED_FILES),
+        ]
     # On a cluster, Apptainer is often a module that only the job loads.
     if _has_apptainer(host) or "APPTAINER_TMPDIR" in os.environ:
         places.append(
-            ("apptainer", "apptainer-tmp-out-of-space", "Apptainer's temporary folder", _APPTAINER_ROOM)
+            ("apptainer", "apptainer-tmp-out-of-space", "Apptainer's temporary folder", _APPTAINER_ROOM, 0)
         )
-    for key, cause, title, factor in places:
+    for key, cause, title, factor, files in places:
         space, wanted = host.space[key], factor * (download_size or TYPICAL_DOWNLOAD)
         if space.fault:
             yield Finding(cause, "warning", f"{title}, {space.path}, cannot be written: {space.fault}.")
@@ -95,6 +104,9 @@ def space_findings(host: Host, download_size: int) -> Iterator[Finding]:
             image = "this image" if download_size else "an image with torch"
             message = f"{title}, {space.path}, has {human_size(space.free)} free; {image} takes about"
             yield Finding(cause, "warning", f"{message} {human_size(wanted)} there.")
+        elif space.free_files is not None and space.free_files < files:
+            message = f"{title}, {space.path}, has room for {space.free_files} more files;"
+            yield Finding(cause, "warning", f"{message} an image with torch takes about {files} there.")
 
 
 def page_findings(host: Host) -> Iterator[Finding]:

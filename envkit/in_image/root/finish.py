@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import shlex
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NotRequired, TypedDict
@@ -64,7 +65,8 @@ class Root:
     def mkdir(self, path: str) -> None:
         self.written.append(self.resolve(path)[1:])
         self._destination.folder(self.written[-1])
-        self.host(path).chmod(0o1777 if path.endswith("/tmp") else 0o755)
+        group = self.host(path).stat().st_mode & stat.S_ISGID  # A project's quota may go by it.
+        self.host(path).chmod(group | (0o1777 if path.endswith("/tmp") else 0o755))
 
     def glob(self, folder: str, pattern: str) -> list[str]:
         top = self.host(folder)

@@ -17,9 +17,10 @@ from envkit.render.engines.job import Job, write_secrets
 from envkit.render.folder import render
 from envkit.store import kinds
 from envkit.store.packing import Format
+from envkit.store.previous_images import replace_image
 from envkit.store.unpacked_images import unpack_image
 from envkit.support.errors import InputError
-from envkit.support.files import replacing
+from envkit.support.files import staging
 from envkit.support.wording import did_you_mean
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,8 @@ def build_with_engine(
         unpack_image(built, scratch / "audited", platform)
         require_working(Unpacked(plan.info, scratch / "audited"), cache)
         for kind, path in paths.items():
-            with replacing(path) as staged:
+            with staging(path) as staged:
                 digest = write_format(built, platform, kind, staged, compression)
+                replace_image(staged, path)
             images.append(Packed(platform, kind, path, digest))
     return images
