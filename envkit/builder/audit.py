@@ -5,7 +5,7 @@ from pathlib import Path
 
 from envkit.model.image_info import Unpacked
 from envkit.store import kinds
-from envkit.store.assembled import Assembled
+from envkit.store.assembled import Assembled, is_audited
 from envkit.store.cache import Cache
 from envkit.store.roots import link_root, root_key
 from envkit.support.errors import BuildError
@@ -40,8 +40,7 @@ def audit_once(image: Assembled, cache: Cache) -> None:
         judge()
         staged.touch()
 
-    key = root_key(image.trees)
-    if cache.read_only and not (cache.path(kinds.AUDITED) / key).exists():
+    if cache.read_only and not is_audited(image.trees, cache):
         judge()
     else:
-        cache.entry(kinds.AUDITED, key, judge_and_record)
+        cache.entry(kinds.AUDITED, root_key(image.trees), judge_and_record)

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -18,17 +18,17 @@ from envkit.formats.squashfs.compression import DEFAULT, Compression
 from envkit.in_image.root.gpu_trim import Change
 from envkit.model.locked import Locked
 from envkit.model.platforms import Cpu, host_cpu
-from envkit.plan import Compile, Plan, make_plan, revisions
+from envkit.plan import Compile, Part, Plan, make_plan
 from envkit.plan.compiles import Input
 from envkit.plan.parts import PROGRAM_PREFIX
 from envkit.plan.trimming import gpus_to_keep, require_known_packages
 from envkit.sandbox.select import select_runner
 from envkit.store import kinds
-from envkit.store.assembled import Assembled, recall, remember
+from envkit.store.assembled import Assembled, image_key, is_audited, recall, remember
 from envkit.store.cache import Cache
 from envkit.store.compiled_wheels import is_cached, share_wheel, take_shared
 from envkit.store.downloads import Downloader, git_key
-from envkit.store.packing import Format, check_destination, pack, prepare
+from envkit.store.packing import Format, check_destination, needs_no_trees, pack, prepare
 from envkit.store.roots import finished_tree, link_root
 from envkit.store.shared_wheels import SharedWheels
 from envkit.store.tools import Tools
@@ -104,11 +104,16 @@ class Builder:
             check_destination(kind, path)
         return paths
 
-    def use_image(self, use: Callable[[Assembled], T], *, audit: bool = True) -> T:
-        """Assembles the image for `use`, which starts again if it meets a damaged package."""
+    def use_image(
+        self, use: Callable[[Assembled], T], *, audit: bool = True, packs: Mapping[Format, Path] | None = None
+    ) -> T:
+        """Assembles the image for `use`, which starts again if it meets a damaged package.
+
+        If `use` only writes the files in `packs`, it may get trees that this node does not have.
+        """
 
         def attempt() -> T:
-            image = self._assemble({})
+            image = self._assemble(packs or {})
             if audit:
                 audit_once(image, self.cache)
             return use(image)
@@ -197,15 +202,11 @@ class Builder:
 
     def _assemble(self, outputs: Mapping[Format, Path], compression: Compression = DEFAULT) -> Assembled:
         require_linux("Building")
-        if recalled := recall(key := self._key(), self.cache):
-            self._require_space({kind: path for kind, path in outputs.items() if not path.exists()})
-            if self.cache.config.wheel_caches:
-                for wheel in recalled[1].values():
-                    share_wheel(wheel, self._shared)
-            return Assembled(self.plan.info, recalled[0])
+        if recalled := self._recalled(outputs, compression):
+            return recalled
         require_known_packages(self.lock)
         self._require_sandbox(self.plan.builds)
-        self._require_space(outputs)
+        self._require_space(outputs, set(self.plan.image).union(*(job.root.parts for job in self.pending())))
         results: dict[str, Path] = {}
 
         def compile_sources() -> None:
@@ -236,13 +237,27 @@ class Builder:
                 )
             )
             step.summary = "Assembled the root file system"
-        remember(key, trees, results, self.cache)
+        remember(self._key, trees, results, self.cache)
         return Assembled(self.plan.info, tuple(trees))
 
+    @functools.cached_property
     def _key(self) -> str:
-        plan, trees = self.plan, self.tools.trees
-        parts = [trees.key(part, part.package.sha256) + part.layer for part in plan.image if part.package]
-        return sha256_json([parts, [job.key for job in plan.builds], plan.root.finish, revisions.ROOT])
+        return image_key(self.plan, self.locked.foreign)
+
+    def _recalled(self, outputs: Mapping[Format, Path], compression: Compression) -> Assembled | None:
+        """The image as it was last assembled, if this node has its trees or needs none."""
+        if not (recalled := recall(self._key, self.cache)):
+            return None
+        image, cache = Assembled(self.plan.info, recalled.trees), self.cache
+        only_packs = bool(outputs) and is_audited(image.trees, cache)
+        only_packs &= all(needs_no_trees(image, kind, at, cache, compression) for kind, at in outputs.items())
+        if not (all(cache.touch(tree.folder) for tree in image.trees) or only_packs):
+            return None
+        self._require_space({kind: path for kind, path in outputs.items() if not path.exists()}, ())
+        if cache.config.wheel_caches:
+            for wheel in recalled.wheels.values():
+                share_wheel(wheel, self._shared)
+        return image
 
     def _require_sandbox(self, jobs: Sequence[Compile]) -> None:
         """Fails before the downloads if something must be compiled and no sandbox starts on this host."""
@@ -260,23 +275,21 @@ class Builder:
             if must_compile():
                 raise
 
-    def _require_space(self, outputs: Mapping[Format, Path]) -> None:
-        if self.cache.read_only:
-            return
-        cache_dir, image = self.cache.config.cache_dir, set(self.plan.image)
-        needs: list[tuple[Path, float]] = []
-        for part in image.union(*(job.root.parts for job in self.pending())):
+    def _require_space(self, outputs: Mapping[Format, Path], to_unpack: Collection[Part]) -> None:
+        root, image = self.cache.config.cache_dir, set(self.plan.image)
+        tmp = root if self.cache.tmp.is_relative_to(root) else self.cache.tmp
+        needs: list[space.Need] = []
+        for part in to_unpack:
             if part.package and not self.tools.trees.has(part):
-                copies = space.UNPACKED
-                if part in image:
-                    copies += space.PACKED * len(outputs)
+                needs.append((tmp, part.package.size * space.UNPACKED, space.FILES_UNPACKED))
                 if not self.downloader.has(part.package):
-                    copies += 1
-                needs.append((cache_dir, part.package.size * copies))
-        size = sum(part.package.size for part in image if part.package)
+                    packs = len(outputs) if part in image else 0
+                    size = part.package.size * (1 + space.PACKED * packs)
+                    needs.append((root, size, 1 + space.FILES_PACKED * packs))
+        size = sum(part.package.size for part in image if part.package) * space.PACKED
         # A layout's blobs are hard links to the cache, where they can be.
-        copied = (at for kind, at in outputs.items() if kind != "oci" or not space.same_disk(at, cache_dir))
-        space.require_space([*needs, *((at.parent, size * space.PACKED) for at in copied)], cache_dir)
+        copied = (at for kind, at in outputs.items() if kind != "oci" or not space.same_disk(at, root))
+        space.require_space([*needs, *((at.parent, size) for at in copied)], root, tmp)
 
 
 def repairing(attempt: Callable[[], T]) -> T:

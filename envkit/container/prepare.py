@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envkit.container.options import RunOptions
+from envkit.formats.sif import is_sif
 from envkit.images.interface import AnyImage
 from envkit.in_image.common import layout
 from envkit.model.image_info import ImageInfo
@@ -42,28 +43,36 @@ def prepared(image: AnyImage, options: RunOptions) -> Iterator[Prepared]:
         if direct := _as_sif(image, options):
             yield direct
             return
-        with image.opened() as root:
-            yield _from_root(image, root, options)
+        runner = select_runner(image.cache, name=options.runner, isolated=False)
+        is_native = image.info.platform == host_cpu()
+        # An engine's daemon or setuid helper is another user, who cannot read this user's mount.
+        mount = is_native and runner.name in ("bubblewrap", "builtin") and not _must_unpack()
+        with image.opened(mount=mount) as root:
+            yield _from_root(image, root, runner)
+
+
+def _must_unpack() -> bool:
+    return bool(os.environ.get("APPTAINER_UNSQUASH"))
 
 
 def _as_sif(image: AnyImage, options: RunOptions) -> Prepared | None:
     """Nothing, unless it is a SIF that Apptainer may and can start as it is."""
-    sif, allowed = image.path and image.place(["sif"]), options.runner or image.cache.config.runner
-    if sif and allowed in (None, "apptainer") and image.info.platform == host_cpu():
-        runner = _apptainer_for(sif, image.cache)
-        return Prepared(image.info, sif, runner) if runner else None
+    if (options.runner or image.cache.config.runner) not in (None, "apptainer") or _must_unpack():
+        return None  # Apptainer would unpack it at every start, where envkit does so once.
+    if image.info.platform == host_cpu() and (file := image.start_file()) and is_sif(file):
+        runner = _apptainer_for(file, image.cache)
+        return Prepared(image.info, file, runner) if runner else None
     return None
 
 
-def _from_root(image: AnyImage, root: Path, options: RunOptions) -> Prepared:
+def _from_root(image: AnyImage, root: Path, runner: Runner) -> Prepared:
     info, cache = image.info, image.cache
-    runner = select_runner(cache, name=options.runner, isolated=False)
     if info.platform != host_cpu():
         tools = Tools(image.locked.lock, Downloader.of(cache, image.locked))
         emulator = Bind(tools.emulator(), layout.EMULATOR)
         return Prepared(info, emulated_root(root, info.platform, cache), runner, emulator)
     if runner.name == "docker" and image.place(["oci"]):
-        runner = _loaded_into_docker(image, f"envkit:{info.id}-{root.name[-12:]}")
+        runner = _loaded_into_docker(image, f"envkit:{info.id}-{root.parent.name[-12:]}")
     return Prepared(info, root, runner)
 
 
@@ -81,8 +90,6 @@ def _loaded_into_docker(image: AnyImage, tag: str) -> Runner:
 
 
 def _apptainer_for(sif: Path, cache: Cache) -> Apptainer | None:
-    if os.environ.get("APPTAINER_UNSQUASH"):
-        return None  # Apptainer would unpack it at every start, where the cache does so once.
     try:
         runner = Apptainer(cache)
     except BuildError:
@@ -92,5 +99,5 @@ def _apptainer_for(sif: Path, cache: Cache) -> Apptainer | None:
             return runner
         output.seek(0)
         said = failure_reason(output.read())
-    log.warning("Apptainer cannot start %s as it is, so it is unpacked: %s", sif.name, said)
+    log.warning("Apptainer cannot start %s as it is, so envkit opens it: %s", sif.name, said)
     return None

@@ -8,6 +8,7 @@ from typing import Any
 
 from envkit.formats.tree import Entry
 from envkit.in_image.common.layout import EPOCH
+from envkit.support.files import set_folder_mode
 
 MAX_DEPTH = 256
 
@@ -81,13 +82,13 @@ def materialise(root: Folder, into: Path, fill: Callable[[list[tuple[str, File]]
     into.mkdir(parents=True, exist_ok=True)
     if any(into.iterdir()):
         raise ValueError(f"{into} is not empty")
-    into.chmod(0o755)
+    set_folder_mode(into, 0o755)
     files = []
     for inside, node in walk(root):
         path = f"{into}/{inside}"
         if isinstance(node, Folder):
             os.mkdir(path)
-            os.chmod(path, 0o1777 if node.mode & 0o1000 else 0o755)
+            set_folder_mode(path, 0o1777 if node.mode & 0o1000 else 0o755)
         elif isinstance(node, Link):
             os.symlink(node.target, path)
         else:

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from envkit.in_image.common.layout import EPOCH
 from envkit.support.errors import BuildError
-from envkit.support.files import MIB, remove, sha256_file
+from envkit.support.files import MIB, remove, set_folder_mode, sha256_file
 from envkit.support.streams import read_chunks
 
 
@@ -50,21 +50,21 @@ class Tree:
         return [Entry(*row) for row in json.loads((self.folder / "entries.json").read_bytes())]
 
 
-def matches(file: Entry, status: os.stat_result) -> bool:
+def _matches(file: Entry, status: os.stat_result) -> bool:
     """Any ordinary edit changes a size, a time or the run bit."""
     same_mode = not (status.st_mode ^ file.mode) & stat.S_IXUSR
     return same_mode and status.st_size == file.size and status.st_mtime == EPOCH
 
 
-def is_intact(tree: Tree) -> bool:
-    """Reads no file, so it is cheap enough for every build."""
-    root = f"{tree.root}/"
+def is_intact(tree: Tree, laid_in: Path | None = None) -> bool:
+    """Reads no file, so it is cheap enough for every build. `laid_in` is another folder with its files."""
+    root = f"{laid_in or tree.root}/"
     try:
         for entry in tree.entries():
             status = os.lstat(root + entry.path)
-            if entry.kind == "file" and not matches(entry, status):
+            if entry.kind == "file" and not _matches(entry, status):
                 return False
-    except (OSError, ValueError):
+    except (OSError, ValueError, TypeError):
         return False
     return True
 
@@ -82,7 +82,7 @@ def _normalised(root: str, prefix: str) -> Iterator[Entry]:
                 yield Entry(path, "link", 0o777, 0, os.readlink(child.path))
             elif child.is_dir():
                 mode = 0o1777 if status.st_mode & stat.S_ISVTX else 0o755
-                os.chmod(child.path, mode)
+                set_folder_mode(child.path, mode)
                 yield Entry(path, "dir", mode, 0, "")
                 yield from _normalised(root, path + "/")
             elif child.is_file():

@@ -56,12 +56,15 @@ class FileImage(AnyImage):
 
         return image_needs(self.path, self.platform)
 
-    @contextlib.contextmanager
-    def opened(self, *, audit: bool = True) -> Iterator[Path]:
-        from envkit.store.unpacked_images import unpack_built
+    def start_file(self) -> Path | None:
+        return self.place(["sif", "squashfs"])
 
-        with self.cache.in_use():
-            yield unpack_built(self.path, self.cache, self.platform).root
+    @contextlib.contextmanager
+    def opened(self, *, audit: bool = True, mount: bool = False) -> Iterator[Path]:
+        from envkit.store.unpacked_images import opened_image
+
+        with self.cache.in_use(), opened_image(self.path, self.cache, self.platform, mount=mount) as root:
+            yield root
 
     def place(self, formats: "Sequence[Format]") -> Path | None:
         return self.path.resolve() if image_kind(self.path) in formats else None

@@ -54,8 +54,18 @@ class AnyImage(ABC):
         """What it asks of a machine."""
 
     @abstractmethod
-    def opened(self, *, audit: bool = True) -> AbstractContextManager[Path]:
-        """Its read-only root, for the block. With `audit`, it is refused if `build` would refuse it."""
+    def start_file(self) -> Path | None:
+        """The SIF or squashfs that a command on this node starts from, built if need be.
+
+        None if it starts from a folder, as a stack does on the node that assembled it.
+        """
+
+    @abstractmethod
+    def opened(self, *, audit: bool = True, mount: bool = False) -> AbstractContextManager[Path]:
+        """Its read-only root, for the block. With `audit`, it is refused if `build` would refuse it.
+
+        With `mount`, it may be a mount that only this user can read, and that no hard link can be made from.
+        """
 
     @abstractmethod
     def place(self, formats: "Sequence[Format]") -> Path | None:

@@ -7,21 +7,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envkit.images.file import FileImage
 from envkit.images.interface import AnyImage, Sendable
 from envkit.model.image_info import ImageInfo
 from envkit.model.locked import Locked, choose_platform
-from envkit.model.platforms import CPUS
+from envkit.model.platforms import CPUS, host_cpu
+from envkit.plan import make_plan
 from envkit.plan.image import image_info
-from envkit.store import kinds
+from envkit.store import kinds, stamps
+from envkit.store.assembled import Assembled, image_key, is_audited, recall
 from envkit.store.cache import Cache
+from envkit.store.roots import find_root, root_key
 from envkit.support.errors import InputError
+from envkit.support.linux import require_linux
 
 if TYPE_CHECKING:
     from envkit.builder.builder import Builder
     from envkit.builder.reproduce import Verdict
     from envkit.diagnose.doctor.needs import Needs
     from envkit.diagnose.sizes import PackageSize
-    from envkit.store.assembled import Assembled
     from envkit.store.packing import Format
 
 
@@ -52,23 +56,51 @@ class StackImage(AnyImage):
 
         return lock_needs(self.source.lock, self.info.platform)
 
+    @functools.cached_property
+    def _key(self) -> str:
+        return image_key(make_plan(self.source.lock, self.info.platform, host_cpu()), self.source.foreign)
+
+    def _root_on_this_node(self) -> Path | None:
+        """The root that was linked here when the image was assembled and passed its audit."""
+        recalled = recall(self._key, self.cache)
+        if recalled and is_audited(recalled.trees, self.cache):
+            return find_root(root_key(recalled.trees), self.cache)
+        return None
+
+    def start_file(self) -> Path | None:
+        require_linux("Building")
+        if not self.cache.outlives_tmp or self._root_on_this_node():
+            return None
+        for format in ("sif", "squashfs"):
+            if self._is_written(path := self.place([format])):
+                return path
+        if self.cache.read_only:
+            return None
+        # Written for the next node. This one may have come by a root in making it.
+        path = self.file(["sif"])
+        return None if self._root_on_this_node() else path
+
     @contextlib.contextmanager
-    def opened(self, *, audit: bool = True) -> Iterator[Path]:
+    def opened(self, *, audit: bool = True, mount: bool = False) -> Iterator[Path]:
         with self.cache.in_use():
-            yield self.builder().root(audit=audit)
+            if audit and (path := self.start_file()):
+                with FileImage(path, self.cache).opened(mount=mount) as root:
+                    yield root
+            else:
+                yield self._root_on_this_node() or self.builder().root(audit=audit)
 
     def place(self, formats: "Sequence[Format]") -> Path:
         """The folder is named by the image's content, so that no later build replaces the file."""
-        return (
-            self.cache.folder(kinds.IMAGES)
-            / self.info.id
-            / f"{self.source.name}-{self.info.platform}.{formats[0]}"
-        )
+        name = f"{self.source.name}-{self.info.platform}.{formats[0]}"
+        return self.cache.path(kinds.IMAGES) / self._key[:16] / name
+
+    def _is_written(self, path: Path) -> bool:
+        return self.cache.touch(path.parent) and bool(stamps.recall(path, self.cache))
 
     def file(self, formats: "Sequence[Format]") -> Path:
-        path = self.place(formats)
-        self.builder().build(formats[:1], path.parent)
-        self.cache.touch(path.parent)
+        with self.cache.in_use():
+            if not self._is_written(path := self.place(formats)):
+                self.builder().build(formats[:1], path.parent)
         return path
 
     def frozen(self) -> AnyImage:
@@ -80,14 +112,14 @@ class StackImage(AnyImage):
     def sendable(self, format: "Format", scratch: Path) -> Iterator[Sendable]:
         from envkit.store.packing import pack, packed_at, was_packed
 
-        def packed(image: "Assembled") -> Sendable:
+        def packed(image: Assembled) -> Sendable:
             existing = packed_at(image, format, self.cache)
             pack(image, format, path := existing or scratch / image.info.platform, self.cache)
             return Sendable(path, existing or self.reference)
 
         built = [cpu for cpu in CPUS if was_packed(self.source.lock.digest, cpu, self.cache)]
         for cpu in built if built and not self.platform else [self.info.platform]:
-            yield self.preferring(cpu).builder().use_image(packed)
+            yield self.preferring(cpu).builder().use_image(packed, packs={format: scratch / cpu})
 
     def sizes(self) -> "list[PackageSize]":
         from envkit.diagnose.sizes import sizes_in_trees

@@ -5,14 +5,26 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from envkit.formats.tree import Tree
 from envkit.model.image_info import ImageInfo
+from envkit.plan import Plan, revisions
 from envkit.store import kinds
 from envkit.store.cache import Cache
+from envkit.store.roots import root_key
 from envkit.support.files import sha256_json, write_text
 
 FORMAT = 1
+
+
+def image_key(plan: Plan, foreign: bool) -> str:
+    """All that decides an image's files. The lock is among those that finishing writes.
+
+    What is built from someone else's lock is kept apart, as its trees are.
+    """
+    parts = [(part.layer, part.placement, part.bytecode) for part in plan.image]
+    return sha256_json([parts, foreign, [job.key for job in plan.builds], plan.root.finish, revisions.ROOT])
 
 
 def remember(key: str, trees: Sequence[Tree], wheels: Mapping[str, Path], cache: Cache) -> None:
@@ -22,24 +34,32 @@ def remember(key: str, trees: Sequence[Tree], wheels: Mapping[str, Path], cache:
     }
     if not cache.read_only:
         write_text(
-            cache.path(kinds.ASSEMBLED) / key, json.dumps([sha256_json([FORMAT, key, record]), record])
+            cache.folder(kinds.ASSEMBLED) / key, json.dumps([sha256_json([FORMAT, key, record]), record])
         )
 
 
-def recall(key: str, cache: Cache) -> tuple[tuple[Tree, ...], dict[str, Path]] | None:
-    """The trees and the compiled wheels. Nothing, if the record is damaged or one of them is gone."""
-    path = cache.path(kinds.ASSEMBLED) / key
+class Recalled(NamedTuple):
+    trees: tuple[Tree, ...]
+    """This node may have none of them."""
+    wheels: dict[str, Path]
+
+
+def recall(key: str, cache: Cache) -> Recalled | None:
+    """Nothing, if the record is damaged or a compiled wheel is gone."""
+    cache.touch(path := cache.path(kinds.ASSEMBLED) / key)
     with contextlib.suppress(OSError, ValueError, TypeError):
         checksum, record = json.loads(path.read_bytes())
-        if checksum != sha256_json([FORMAT, key, record]):
-            return None
-        trees = tuple(Tree(name, layer, cache.path(kinds.TREES) / at) for name, layer, at in record["trees"])
-        wheels = {name: cache.root / at for name, at in record["wheels"].items()}
-        if all(it.exists() for it in (*(tree.folder for tree in trees), *wheels.values())):
-            for entry in (path, *(tree.folder for tree in trees), *(it.parent for it in wheels.values())):
-                cache.touch(entry)
-            return trees, wheels
+        if checksum == sha256_json([FORMAT, key, record]):
+            folder = cache.path(kinds.TREES)
+            trees = tuple(Tree(name, layer, folder / at) for name, layer, at in record["trees"])
+            wheels = {name: cache.root / at for name, at in record["wheels"].items()}
+            if all(cache.touch(wheel.parent) and wheel.exists() for wheel in wheels.values()):
+                return Recalled(trees, wheels)
     return None
+
+
+def is_audited(trees: Sequence[Tree], cache: Cache) -> bool:
+    return cache.touch(cache.path(kinds.AUDITED) / root_key(trees))
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
-"""The cache folder: entries named by their inputs, made once, and never seen half-made."""
+"""The cache: entries named by their inputs, never seen half-made, and never replaced while they are sound.
+
+Nothing here needs a lock across nodes. The first writer of an entry wins, and locks only save work.
+"""
 
 import contextlib
-import fcntl
+import functools
 import logging
 import os
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -12,10 +14,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envkit.store.kinds import Kind
-from envkit.support import process, progress
+from envkit.store import places
+from envkit.store.in_use import Usage
+from envkit.store.kinds import Kind, Place
+from envkit.support import mounts, process
 from envkit.support.errors import BuildError, FetchError
-from envkit.support.files import CLAIM, NO_LOCKS, PARTIAL, claim, remove, replacing, writer_id
+from envkit.support.files import CLAIM, PARTIAL, abandoned, claim, put_first, remove, staging, writer_id
 
 if TYPE_CHECKING:
     from envkit.model.config import Config
@@ -23,7 +27,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LAYOUT = "v1"
-IN_USE = "in-use"
+LOCKS, SCRATCH = "locks", "scratch"
+MOUNT_POINT = "mounted"
+"""Where in a scratch folder an image is mounted."""
 _OWN_CACHE = (
     "Point ENVKIT_CACHE_DIR at a folder of your own. To share compiled wheels with your group, "
     "name a common folder in `wheel-caches` in envkit's config, or in ENVKIT_WHEEL_CACHES."
@@ -32,15 +38,36 @@ _OWN_CACHE = (
 
 @dataclass(frozen=True)
 class Cache:
-    """Entries are `<cache-dir>/v1/<kind>/<key>`, each a file or a folder."""
+    """An entry is a file or a folder, `<kind>/<key>`, under `root` or `tmp` as its kind says."""
 
     config: "Config"
-    checked: set[Path] = field(default_factory=set, compare=False, repr=False)
-    """Large entries that this run has found whole, and folders that it has found fit for use."""
+    _usage: Usage = field(default_factory=Usage, compare=False, repr=False)
 
     @property
     def root(self) -> Path:
         return self.config.cache_dir / LAYOUT
+
+    @functools.cached_property
+    def _tmp(self) -> Path:
+        self._require_own()
+        return places.choose_tmp(self.root, self.config.tmp_dir)
+
+    @property
+    def tmp(self) -> Path:
+        """The folder of all that is unpacked. It may vanish, and be made again by another user."""
+        if not self._tmp.is_relative_to(self.root):
+            places.require_own_tmp(self._tmp)
+        return self._tmp
+
+    @property
+    def likely_tmp(self) -> Path:
+        """`tmp`, for reports. Asking makes no folder."""
+        return places.likely_tmp(self.root, self.config.tmp_dir)
+
+    @property
+    def outlives_tmp(self) -> bool:
+        """Whether later commands, on this node or another, must expect to find nothing unpacked."""
+        return bool(self.config.tmp_dir) or mounts.is_network(mounts.file_system(self.root))
 
     @property
     def offline(self) -> bool:
@@ -57,44 +84,25 @@ class Cache:
     @property
     def read_only(self) -> bool:
         """Such a cache still serves what it holds."""
-        folders = (self.root / "locks", self.root, *self.root.parents)
-        return not os.access(next(filter(os.path.exists, folders)), os.W_OK)
+        return not os.access(mounts.nearest_existing(self.root), os.W_OK)
+
+    @functools.cached_property
+    def _is_anothers(self) -> bool:
+        folder = self.root if os.path.exists(self.root) else self.config.cache_dir
+        if not os.path.exists(folder) or os.geteuid() == 0:
+            return False
+        if not os.access(folder, os.R_OK | os.X_OK):
+            return True
+        return folder == self.root and not self.read_only and places.is_anothers(folder.resolve())
 
     def _require_own(self) -> None:
         """Users cannot write to one cache: entries are hard-linked, private in the making, and pruned."""
-        if self.root in self.checked or not os.path.exists(self.root):
-            return
-        if not os.access(self.root, os.R_OK | os.X_OK) or (not self.read_only and _is_anothers(self.root)):
+        if self._is_anothers:
             raise BuildError(
                 f"The cache {self.config.cache_dir} is another user's, and a cache has only one writer.",
                 remedy=_OWN_CACHE,
                 cause="read-only-cache",
             )
-        self.checked.add(self.root)
-
-    def _require_locks(self, folder: Path) -> None:
-        if folder in self.checked:
-            return
-        with tempfile.TemporaryFile(dir=folder) as probe:
-            try:
-                fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno not in NO_LOCKS:
-                    raise
-                setting = "ENVKIT_CACHE_DIR" if folder.is_relative_to(self.root) else "ENVKIT_TMP_DIR"
-                raise BuildError(
-                    f"The file system of {folder} has no file locks (flock), which keep two builds apart.",
-                    remedy=f"Point {setting} at another file system, such as a local disk. "
-                    "Lustre has locks if it is mounted with the `flock` option.",
-                    cause="no-file-locks",
-                ) from None
-        self.checked.add(folder)
-
-    def _lock_file(self, name: str) -> Path:
-        folder = self._made("locks")
-        if not self.read_only:
-            self._require_locks(folder)
-        return folder / name
 
     def require_writable(self, lacking: str) -> None:
         self._require_own()
@@ -107,38 +115,36 @@ class Cache:
 
     def path(self, kind: Kind) -> Path:
         """The folder of that kind's entries, which may not exist yet."""
-        return self.root / kind.folder
+        return self._top(kind.place) / kind.folder
 
     def folder(self, kind: Kind) -> Path:
-        return self._made(kind.folder)
+        path = self._made(kind.place, kind.folder)
+        if kind.one_entry:
+            self.touch(path)
+        return path
 
-    def _made(self, kind: str) -> Path:
+    def _top(self, place: Place) -> Path:
+        return self.root if place is Place.CACHE else self.tmp
+
+    def _made(self, place: Place, name: str) -> Path:
         self._require_own()
-        path = self.root / kind
-        if not path.is_dir():
-            self.require_writable(f"has no {kind} folder")
+        if not (path := self._top(place) / name).is_dir():
+            if path.is_relative_to(self.root):
+                self.require_writable(f"has no {name} folder")
+                places.make_cache(self.root)
             path.mkdir(parents=True, exist_ok=True)
         return path
 
     @contextlib.contextmanager
-    def lock(self, kind: str, key: str) -> Iterator[None]:
-        """Excludes other threads and processes from making the same entry."""
-        from filelock import FileLock, Timeout
-
-        if self.read_only:
+    def lock(self, kind: str, key: str, place: Place = Place.CACHE) -> Iterator[None]:
+        """Waits while another thread or process does the same work, where locks hold between the two."""
+        with contextlib.ExitStack() as held:
+            with contextlib.suppress(OSError, BuildError):
+                marker, pause = self._made(place, LOCKS) / f"{kind}-{key}", 0.01
+                while not held.enter_context(claim(marker, without_locks=True)):
+                    if process.stopping.wait(pause := min(pause * 1.5, 0.5)):
+                        raise KeyboardInterrupt
             yield
-            return
-        lock = FileLock(self._lock_file(f"{kind}-{key}"))
-        while True:
-            with contextlib.suppress(Timeout):
-                lock.acquire(timeout=0.5)
-                break
-            if process.stopping.is_set():
-                raise KeyboardInterrupt
-        try:
-            yield
-        finally:
-            lock.release()
 
     def entry(
         self,
@@ -151,38 +157,53 @@ class Cache:
         path = self.path(kind) / key
 
         def ready() -> bool:
-            return path.exists() and (sound is None or sound(path))
+            return self.touch(path) and (sound is None or sound(path))
 
-        if not ready():
+        if ready():
+            return path
+        if kind.place is Place.CACHE:
             self.require_writable(f"{kind.folder}/{key[:12]} is missing or damaged there")
-            with self.lock(kind.folder, key):
-                if not ready():
-                    if path.exists():
-                        log.warning("The cache entry %s is damaged, and is made again.", path)
-                    with replacing(path) as staged:
-                        make(staged)
-        self.touch(path)
+        self.folder(kind)
+        with self.lock(kind.folder, key, kind.place):
+            if not ready():
+                with staging(path) as staged:
+                    make(staged)
+                    self.touch(staged)
+                    while not put_first(staged, path) and not ready():
+                        log.warning("The cache entry %s was damaged, and has been made again.", path)
+                        self.set_aside(path)
         return path
 
-    def touch(self, path: Path) -> None:
-        """Records a use for pruning, in the access time. The modification time stays."""
-        with contextlib.suppress(OSError):
-            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+    def touch(self, path: Path) -> bool:
+        """Records a use for `prune`, by this node's clock. Says whether the path exists."""
+        try:
+            os.utime(path, (time.time(), time.time()))
+        except FileNotFoundError:
+            return False
+        except OSError:
+            return os.path.exists(path)
+        return True
 
     def discard(self, path: Path) -> None:
         """Renames it first, so that a half-removed entry is never taken for a whole one."""
         with contextlib.suppress(FileNotFoundError):
-            remove(path.rename(path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")))
+            remove(path.rename(leftover_beside(path)))
+
+    def set_aside(self, path: Path) -> None:
+        """Frees the entry's name. A folder may be mounted in a container, so it is left to `prune`."""
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_dir():
+                self.touch(path.rename(leftover_beside(path)))
+            else:
+                path.unlink()
 
     @contextlib.contextmanager
     def scratch(self, label: str) -> Iterator[Path]:
-        """An empty private folder. If this run is killed, the next one here removes it."""
-        parent = self.config.tmp_dir or (Path(tempfile.gettempdir()) if self.read_only else self._made("tmp"))
-        parent.mkdir(parents=True, exist_ok=True)
-        self._require_locks(parent)
-        remove_dead_scratch(parent)
+        """An empty private folder in `tmp`. If this run is killed, the next one here removes it."""
+        parent = self._made(Place.TMP, SCRATCH)
+        _remove_dead_scratch(parent)
         while True:
-            path = parent / f"envkit-{label}-{uuid.uuid4().hex[:8]}"
+            path = parent / f"{label}-{uuid.uuid4().hex[:8]}"
             with claim(Path(f"{path}.{writer_id()}{CLAIM}")) as mine:
                 if mine:
                     try:
@@ -192,50 +213,30 @@ class Cache:
                         remove(path)
                     return
 
-    @contextlib.contextmanager
-    def in_use(self, *, exclusive: bool = False, wait: bool = True) -> Iterator[None]:
-        """Builds and runs share the cache. Pruning takes it `exclusive`, so it waits for them."""
-        marker, mode = self.root / "locks" / IN_USE, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+    def in_use(self) -> contextlib.AbstractContextManager[None]:
+        """Until the block ends, `prune` spares the entries that this object has used."""
         self._require_own()
-        if exclusive:
-            self.require_writable("nothing can be removed from it")
-        if self.read_only and not os.access(marker, os.R_OK):
-            yield
-            return
-        with self._lock_file(IN_USE).open("r" if self.read_only else "a+") as handle:
-            try:
-                fcntl.flock(handle, mode | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if not wait:
-                    raise BuildError(
-                        f"A build or run is using {self.config.cache_dir}.",
-                        remedy="Run this again when it has ended.",
-                        cause="cache-in-use",
-                    ) from None
-                title = "Waiting for builds and runs to end" if exclusive else "Waiting for a prune to end"
-                log.info("%s", title)
-                with progress.step(title):
-                    fcntl.flock(handle, mode)
-            except OSError as error:
-                # Only a read-only cache gets here, and with no locks nobody can be pruning it.
-                if error.errno not in NO_LOCKS:
-                    raise
-            yield
+        with contextlib.suppress(OSError):
+            places.make_cache(self.root)
+        return self._usage.marked(self.root)
 
 
-def _is_anothers(folder: Path) -> bool:
-    owner = folder.stat().st_uid
-    if os.geteuid() in (0, owner):
-        return False
-    # Some mounts show one owner for every file, including those that this user makes.
-    with tempfile.TemporaryFile(dir=folder) as probe:
-        return os.fstat(probe.fileno()).st_uid != owner
+def leftover_beside(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
 
 
-def remove_dead_scratch(parent: Path) -> None:
-    """Removes the folders of this user's killed runs. A living run holds its folder's claim."""
+def remove_leftover(path: Path) -> None:
+    """A job that was killed whole leaves its image mounted."""
+    if path.is_dir() and MOUNT_POINT in os.listdir(path):
+        mounts.unmount(path / MOUNT_POINT)
+    remove(path)
+
+
+def _remove_dead_scratch(parent: Path) -> None:
+    """Removes the folders of this user's killed runs on this node. A living run holds its folder's claim."""
     ending = f".{writer_id()}{CLAIM}"
-    for marker in parent.glob(f"envkit-*{ending}"):
-        with contextlib.suppress(OSError), claim(marker) as dead:
+    for marker in parent.glob(f"*{ending}"):
+        with contextlib.suppress(OSError), abandoned(marker) as dead:
             if dead:
-                remove(marker.with_name(marker.name.removesuffix(ending)))
+                remove_leftover(marker.with_name(marker.name.removesuffix(ending)))
+                marker.unlink()

@@ -35,7 +35,7 @@ def wheel_in(folder: Path) -> Path | None:
 
 
 def is_cached(job: Compile, cache: Cache) -> bool:
-    return (cache.path(kinds.WHEELS) / job.key).exists()
+    return cache.touch(cache.path(kinds.WHEELS) / job.key)
 
 
 def recompile_reason(job: Compile, cache: Cache) -> str:

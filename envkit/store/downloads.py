@@ -24,7 +24,7 @@ from envkit.store.cache import Cache
 from envkit.store.foreign_paths import require_url_within_reach, require_within_reach
 from envkit.support import parallel, process, progress, shipped
 from envkit.support.errors import FetchError, InputError, NotFoundError
-from envkit.support.files import holds_json, human_size, sha256_file, sha256_json
+from envkit.support.files import CLAIM, claim, holds_json, human_size, sha256_file, sha256_json, writer_id
 from envkit.support.project_files import archive_project
 from envkit.support.source_folders import archive_folder
 
@@ -51,8 +51,6 @@ class Downloader:
 
     def _default_index(self) -> str:
         """uv's answer, kept for as long as the same uv is installed."""
-        if self.cache.read_only:
-            return default_index()
         program = Path(uv.find_uv_bin()).stat()
         key = sha256_json([program.st_size, program.st_mtime_ns])
         entry = self.cache.entry(
@@ -64,7 +62,7 @@ class Downloader:
         return str(json.loads(entry.read_bytes()))
 
     def has(self, file: File) -> bool:
-        return (self.cache.path(kinds.BLOBS) / file.sha256).exists()
+        return self.cache.touch(self.cache.path(kinds.BLOBS) / file.sha256)
 
     def fetch(self, file: File, step: progress.Step | None = None) -> Path:
         def sound(path: Path) -> bool:
@@ -102,17 +100,19 @@ class Downloader:
         if file.origin == "registry":
             self._pull(file, staged)
             return
-        # Its name is fixed, so that the next run resumes a download that this one did not finish.
-        partial = self.cache.folder(kinds.PARTIAL_DOWNLOADS) / file.sha256
+        # Its name is fixed, so that this node's next run resumes a download that this one did not finish.
+        resumable = self.cache.folder(kinds.PARTIAL_DOWNLOADS) / f"{file.sha256}.{writer_id()}"
         problems: list[FetchError] = []
-        for url in self._urls(file, problems):
-            try:
-                _download_verified(url, partial, file, step)
-            except FetchError as problem:
-                problems.append(problem)
-            else:
-                partial.rename(staged)
-                return
+        with claim(Path(f"{resumable}{CLAIM}")) as mine:
+            partial = resumable if mine else staged
+            for url in self._urls(file, problems):
+                try:
+                    _download_verified(url, partial, file, step)
+                except FetchError as problem:
+                    problems.append(problem)
+                else:
+                    partial.rename(staged)
+                    return
         raise self._failure(file, problems)
 
     def _urls(self, file: File, problems: list[FetchError]) -> Iterator[str]:
@@ -181,7 +181,7 @@ class Downloader:
                 self.cache.require_network(f"Locking {path}")
                 _download(self.addresses.redirect(url or path), staged, MAX_BYTES, None)
             file = File(origin=origin, path=path, size=staged.stat().st_size, sha256=sha256_file(staged))
-            self.cache.entry(kinds.BLOBS, file.sha256, lambda blob: shutil.move(staged, blob))
+            self.cache.entry(kinds.BLOBS, file.sha256, lambda blob: shutil.copyfile(staged, blob))
         return file
 
     def checkout(self, url: str, revision: str, tag: str) -> Path:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envkit.store.cache import Cache
-from envkit.support.files import write_text
+from envkit.store.places import make_cache
+from envkit.support.files import DAY, write_text
 
 FOLDER = "holds"
-UNKNOWN_USE = 30 * 24 * 3600
+UNKNOWN_USE = 30 * DAY
 """Seconds for which a hold lasts when nothing shows whether it is still needed."""
 
 JobIsActive = Callable[[str, str], bool | None]
@@ -49,7 +50,8 @@ def hold(cache: Cache, paths: Iterable[Path], script: Path | None = None) -> Hol
     inside = sorted({str(it.relative_to(cache.root)) for it in paths if it.is_relative_to(cache.root)})
     record = cache.root / FOLDER / uuid.uuid4().hex
     made = Hold(record, tuple(inside), str(script.absolute()) if script else "")
-    if not cache.read_only:
+    if inside and not cache.read_only:
+        make_cache(cache.root)
         _save(made)
     return made
 

@@ -12,7 +12,7 @@ from envkit.formats.squashfs.compression import DEFAULT, Compression
 from envkit.formats.squashfs.format import DATA_STORED, SUPERBLOCK
 from envkit.formats.squashfs.tables import frame
 from envkit.formats.tree import Tree, tree_entries
-from envkit.store import kinds, pieces
+from envkit.store import pieces
 from envkit.store.cache import Cache
 from envkit.store.pieces import Data
 from envkit.support import parallel, progress
@@ -28,8 +28,7 @@ _ALIGNED_FROM = MIB
 
 def compress_trees(trees: Sequence[Tree], cache: Cache, compression: Compression = DEFAULT) -> None:
     """Makes the pieces that the cache lacks, the largest first."""
-    folder = cache.path(kinds.PIECES)
-    new = {tree for tree in trees if not (folder / pieces.piece_key(tree, compression)).exists()}
+    new = pieces.uncached(trees, cache, compression)
     sizes = {tree: sum(entry.size for entry in tree_entries(tree)) for tree in new}
     with progress.step("Compressing", sum(sizes.values())) as step:
         largest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)

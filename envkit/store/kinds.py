@@ -45,8 +45,8 @@ BLOBS = Kind("blobs", _CACHE, Group.DOWNLOADS, "sha256")
 PARTIAL_DOWNLOADS = Kind("downloads", _CACHE, Group.DOWNLOADS)
 GIT = Kind("git", _CACHE, Group.DOWNLOADS, "checkout")
 WHEELS = Kind("wheels", _CACHE, Group.COMPILED, "wheel")
-PIECES = Kind("squashfs-pieces", _CACHE, Group.IMAGES, "piece")
-LAYERS = Kind("oci-layers", _CACHE, Group.IMAGES, "layer")
+PIECES = Kind("pieces", _CACHE, Group.IMAGES, "piece")
+LAYERS = Kind("layers", _CACHE, Group.IMAGES, "layer")
 PULLED_LAYERS = Kind("pulled-layers", _CACHE, Group.IMAGES)
 IMAGES = Kind("images", _CACHE, Group.IMAGES, written_in_place=True)
 OVERLAYS = Kind("overlays", _CACHE, Group.IMAGES, "tree")
@@ -84,7 +84,8 @@ WHEEL_CONTENTS = Kind("wheel-contents", _TMP, Group.RECORDS, "json")
 LICENCES = Kind("licences", _TMP, Group.RECORDS, "json")
 TRIMMED_FILES = Kind("trimmed-files", _TMP, Group.RECORDS, "json")
 """Each lists what trimming changes in one tree."""
-UNPACKED = Kind("unpacked", _TMP, Group.UNPACKED)
-FINGERPRINTS = Kind("fingerprints", _TMP, Group.UNPACKED)
 
 ALL = tuple(value for value in globals().values() if isinstance(value, Kind))
+
+LEFTOVERS = Kind("leftovers", _CACHE, Group.LEFTOVERS)
+"""Stands for whatever belongs to no other kind."""

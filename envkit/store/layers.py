@@ -126,7 +126,7 @@ def runs_of(trees: Sequence[Tree]) -> list[list[Tree]]:
 
 
 def uncached(runs: Sequence[Sequence[Tree]], cache: Cache) -> list[Sequence[Tree]]:
-    return [run for run in runs if not (cache.path(kinds.LAYERS) / _layer_key(run)).exists()]
+    return [run for run in runs if not cache.touch(cache.path(kinds.LAYERS) / _layer_key(run))]
 
 
 def layers_of(runs: Sequence[Sequence[Tree]], cache: Cache) -> list[tuple[Path, Layer]]:

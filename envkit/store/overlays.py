@@ -10,7 +10,9 @@ from pathlib import Path
 from envkit.formats.tree import Tree, is_intact, seal
 from envkit.store import kinds
 from envkit.store.cache import Cache
+from envkit.store.places import require_programs_run
 from envkit.support.files import holds_json, link_or_copy, sha256_json
+from envkit.support.mounts import is_noexec
 
 FORMAT = 1
 
@@ -38,6 +40,8 @@ def overlay_entry(
         return is_intact(Tree("", "", folder)) and holds_json(folder / "env.json")
 
     folder = cache.entry(kinds.OVERLAYS, sha256_json([FORMAT, inputs]), make, sound)
+    if is_noexec(folder) and next(folder.rglob("*.so*"), None):
+        require_programs_run(folder, "ENVKIT_CACHE_DIR")
     return Overlay(folder / "root", json.loads((folder / "env.json").read_bytes()), replaces)
 
 

@@ -98,6 +98,17 @@ def pack(
     return digest
 
 
+def needs_no_trees(
+    image: Assembled, format: Format, path: Path, cache: Cache, compression: Compression
+) -> bool:
+    """Whether `pack` would find the image at `path` already, or all its compressed parts in the cache."""
+    if (stamp := stamps.recall(path, cache)) and stamp.inputs == _inputs(image, format, compression):
+        return True
+    if format == "oci":
+        return not layers.uncached(layers.runs_of(image.trees), cache)
+    return not pieces.uncached(image.trees, cache, compression)
+
+
 def was_packed(lock_digest: str, cpu: Cpu, cache: Cache) -> bool:
     """Whether this cache has built that lock for that CPU, in any format."""
     return any(_last_output(lock_digest, cpu, format, cache).exists() for format in FORMATS)

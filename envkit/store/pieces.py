@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -43,6 +43,11 @@ class Data(NamedTuple):
 
 def piece_key(tree: Tree, compression: Compression = DEFAULT) -> str:
     return sha256_json([FORMAT, codec_of(compression).settings, tree.key])
+
+
+def uncached(trees: Iterable[Tree], cache: Cache, compression: Compression) -> set[Tree]:
+    folder = cache.path(kinds.PIECES)
+    return {tree for tree in trees if not cache.touch(folder / piece_key(tree, compression))}
 
 
 def piece_of(tree: Tree, cache: Cache, step: Step | None = None, compression: Compression = DEFAULT) -> Path:

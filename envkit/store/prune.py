@@ -1,21 +1,25 @@
-"""Making the cache smaller, while no build or run uses it."""
+"""Making the cache smaller, beside running builds and jobs on any node."""
 
 import collections
 import contextlib
-import fcntl
+import math
+import os
 import re
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envkit.store.cache import IN_USE, Cache, remove_dead_scratch
-from envkit.store.inventory import LEFTOVERS, Item, survey, usage
-from envkit.support.errors import InputError
-from envkit.support.files import CLAIM, PARTIAL, claim, remove
+from envkit.store import kinds
+from envkit.store.cache import LOCKS, Cache, leftover_beside, remove_leftover
+from envkit.store.frozen_images import remove_beside
+from envkit.store.holds import JobIsActive, all_holds
+from envkit.store.in_use import in_use_since
+from envkit.store.inventory import Item, children, survey, tops, usage
+from envkit.support.errors import BuildError, InputError
+from envkit.support.files import CLAIM, DAY, PARTIAL, abandoned, claim, put_first, remove, writer_id
 
-DAY = 24 * 3600
 DEFAULT_AGE = 30 * DAY
-_COMPILED = ("wheels", "programs")
 _NUMBER = r"(\d{1,15}(?:\.\d+)?)\s*"
 
 
@@ -24,7 +28,11 @@ class Pruned:
     removed: list[Path]
     freed: int
     size: int
-    """What is left, in bytes."""
+    """What is left in the cache, in bytes."""
+    in_use: list[Path]
+    """What would have gone, but a running command may be using it."""
+    held: list[Path]
+    """What would have gone, but a job or a saved script needs it."""
 
 
 def parse_age(text: str) -> float:
@@ -47,64 +55,143 @@ def prune(
     older_than: float | None = DEFAULT_AGE,
     max_size: int | None = None,
     dry_run: bool = False,
-    wait: bool = True,
+    only_if_idle: bool = False,
+    job_is_active: JobIsActive | None = lambda *_: None,
 ) -> Pruned:
-    """Removes leftovers, what lay unused for `older_than` seconds, and more to fit `max_size`."""
-    if not cache.root.exists():
-        return Pruned([], 0, 0)
-    with contextlib.nullcontext() if dry_run else cache.in_use(exclusive=True, wait=wait):
-        items = survey(cache)
-        busy = _busy([item.path for item in items if item.kind == LEFTOVERS])
-        pruned = _choose(items, busy, older_than, max_size)
-        if not dry_run:
-            for path in pruned.removed:
-                cache.discard(path)
-            _tidy(cache)
-    return pruned
+    """Removes leftovers, what lay unused for `older_than` seconds, and more to fit `max_size`.
+
+    With no `job_is_active`, it passes over the holds of jobs and scripts. It makes no file.
+    """
+    if not dry_run and cache.root.exists():
+        cache.require_writable("nothing can be removed from it")
+    # The order counts: a command that begins after the survey dates its entries anew, which `_remove` sees.
+    items = {item.path: item for item in survey(cache)}
+    since = in_use_since(cache.root)
+    if only_if_idle and since < math.inf:
+        raise BuildError(
+            f"A build or run is using {cache.config.cache_dir}.",
+            remedy="Run this again when it has ended, or leave out --no-wait.",
+            cause="cache-in-use",
+        )
+    held = set(_held(cache, job_is_active, dry_run)) if job_is_active else set()
+    if job_is_active:
+        items = {path: item for path, item in items.items() if not _any_script_may_need(item)}
+    with contextlib.ExitStack() as claims:
+        busy = {path for path, item in items.items() if item.used >= since and item.kind != kinds.LEFTOVERS}
+        busy |= _busy_leftovers([it for it in items.values() if it.kind == kinds.LEFTOVERS], since, claims)
+        pruned = _choose(list(items.values()), busy, held, older_than, max_size)
+        if dry_run:
+            return pruned
+        # A claim goes after what it stands for.
+        in_order = sorted(pruned.removed, key=lambda path: path.name.endswith(CLAIM))
+        taken = {path for path in in_order if not _remove(items[path])}
+    _tidy(cache)
+    removed = [path for path in pruned.removed if path not in taken]
+    return replace(pruned, removed=removed, in_use=[*pruned.in_use, *taken])
 
 
-def _busy(leftovers: list[Path]) -> set[Path]:
-    """Those that a living process claims. Not every command that writes here takes `in_use`."""
-    held = (path for path in leftovers if path.name.endswith(CLAIM) and _is_held(path))
-    stems = tuple(str(path.with_suffix("").with_suffix("")) for path in held)
-    return {path for path in leftovers if str(path).startswith(stems)}
+def _any_script_may_need(item: Item) -> bool:
+    """A printed script leaves no trace, and these are small. Only what a job wrote as it ran grows old."""
+    is_stale = item.path.name.startswith("running-") and time.time() - item.used > DEFAULT_AGE
+    return item.kind == kinds.JOB_FILES and not is_stale
 
 
-def _is_held(marker: Path) -> bool:
-    try:
-        with marker.open("rb") as handle:
-            fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+def _held(cache: Cache, job_is_active: JobIsActive, dry_run: bool) -> Iterator[Path]:
+    for hold in all_holds(cache):
+        with contextlib.suppress(FileNotFoundError):
+            if hold.is_needed(job_is_active):
+                yield from (cache.root.joinpath(*Path(path).parts[:2]) for path in hold.paths)
+            elif not dry_run:
+                hold.record.unlink()
 
 
-def _choose(items: list[Item], busy: set[Path], older_than: float | None, max_size: int | None) -> Pruned:
-    names = collections.Counter(inode for item in items for inode in item.linked)
-    size = before = sum(kind.size for kind in usage(items))
-    removed, now = [], time.time()
+def _busy_leftovers(leftovers: list[Item], since: float, claims: contextlib.ExitStack) -> set[Path]:
+    """What is in the making goes by its maker's claim, and the rest by its date."""
+    is_dead = {}
+    for marker in (item for item in leftovers if item.path.name.endswith(CLAIM)):
+        stem, writer, _ = str(marker.path).rsplit(".", 2)
+        # A command that has run for days on another node renews its marker of use, and not this one.
+        may_live = writer != writer_id() and marker.used >= since
+        is_dead[stem] = not may_live and claims.enter_context(abandoned(marker.path))
+
+    def is_busy(item: Item) -> bool:
+        stem = next(filter(str(item.path).startswith, is_dead), None)
+        return not is_dead[stem] if stem else item.used >= since or _is_claimed_since(item.path)
+
+    return {item.path for item in leftovers if is_busy(item)}
+
+
+def _is_claimed_since(path: Path) -> bool:
+    """A listing that overlapped with the making may have shown the folder and missed its claim."""
+    stem = path.name.removesuffix(PARTIAL)
+    return any(it.name.startswith(f"{stem}.") and it.name.endswith(CLAIM) for it in children(path.parent))
+
+
+def _choose(
+    items: list[Item], busy: set[Path], held: set[Path], older_than: float | None, max_size: int | None
+) -> Pruned:
+    names = collections.Counter((item.in_cache, inode) for item in items for inode in item.linked)
+    rows = usage(items)
+    size, by_kind = sum(row.size for row in rows if row.in_cache), {row.kind: row.size for row in rows}
+    result, freed, now = Pruned([], 0, 0, [], []), 0, time.time()
 
     def is_due(item: Item) -> bool:
-        return item.kind == LEFTOVERS or (older_than is not None and now - item.used >= older_than)
+        return item.kind == kinds.LEFTOVERS or (older_than is not None and now - item.used >= older_than)
+
+    def is_too_much(item: Item) -> bool:
+        if item.kind.limit is not None and by_kind[item.kind.folder] > item.kind.limit:
+            return True
+        return max_size is not None and (max_size == 0 or (item.in_cache and size > max_size))
 
     # What was compiled is small, and takes the longest to make again.
-    for item in sorted(items, key=lambda item: (not is_due(item), item.kind in _COMPILED, item.used)):
-        too_large = max_size is not None and (size > max_size or max_size == 0)
-        if item.path not in busy and (is_due(item) or too_large):
-            names.subtract(item.linked.keys())
-            size -= item.own + sum(held for inode, held in item.linked.items() if not names[inode])
-            removed.append(item.path)
-    return Pruned(removed, before - size, size)
+    for item in sorted(items, key=lambda it: (not is_due(it), it.kind == kinds.WHEELS, it.used)):
+        if not (is_due(item) or is_too_much(item)):
+            continue
+        if item.path in held:
+            result.held.append(item.path)
+        elif item.path in busy:
+            result.in_use.extend([item.path] if item.kind != kinds.LEFTOVERS else [])
+        else:
+            names.subtract((item.in_cache, inode) for inode in item.linked)
+            last_names = (it for inode, it in item.linked.items() if not names[item.in_cache, inode])
+            gained = item.own[0] + sum(last_names)
+            freed, by_kind[item.kind.folder] = freed + gained, by_kind[item.kind.folder] - gained
+            size -= gained if item.in_cache else 0
+            result.removed.append(item.path)
+    return replace(result, freed=freed, size=size)
+
+
+def _remove(item: Item) -> bool:
+    """False if a command has begun to use it since the survey."""
+
+    def is_unused(path: Path) -> bool:
+        return path.lstat().st_mtime_ns == item.modified
+
+    path = item.path
+    with contextlib.suppress(FileNotFoundError):
+        if not is_unused(path):
+            return False
+        # With no quota left, even a new name may be refused.
+        with contextlib.suppress(OSError):
+            path = path if item.kind == kinds.LEFTOVERS else path.rename(leftover_beside(path))
+        if not is_unused(path) and put_first(path, item.path):
+            remove(path)
+            return False
+        if item.kind == kinds.IMAGES:
+            for link in filter(os.path.islink, children(path)):
+                remove_beside(link.readlink())
+        remove_leftover(path)
+    return True
 
 
 def _tidy(cache: Cache) -> None:
-    if cache.config.tmp_dir:
-        remove_dead_scratch(cache.config.tmp_dir)
-    for path in cache.root.glob("images/*/.*"):
-        if path.name.endswith((PARTIAL, CLAIM)):
-            remove(path)
-    for path in (cache.root / "locks").iterdir():
-        if path.name != IN_USE:
+    for kind in (kinds.IMAGES, kinds.KERNELS):
+        for path in cache.path(kind).glob("*/.*"):
+            with contextlib.suppress(OSError):
+                if path.name.endswith((PARTIAL, CLAIM)) and time.time() - path.lstat().st_mtime > DAY:
+                    remove(path)
+    for top, _ in tops(cache):
+        for path in children(top / LOCKS):
             # A claim that nobody else holds removes its file when it ends.
             with contextlib.suppress(OSError), claim(path):
                 pass

@@ -1,58 +1,68 @@
-"""Root folders, made of hard links to trees. They cost folders and no file data."""
+"""Root folders in `tmp`. One that is made of trees is hard links, and so costs folders and no file data."""
 
 import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from envkit.formats.tree import Entry, Tree, is_intact, matches, seal
-from envkit.in_image.common.layout import EMULATOR
+from envkit.formats.tree import Entry, Tree, is_intact, seal
+from envkit.in_image.common.layout import EMULATOR, EPOCH
 from envkit.in_image.root import finish as finishing
 from envkit.in_image.root.archives import Destination
 from envkit.in_image.root.emulate import wrap_programs
 from envkit.model.platforms import Cpu
 from envkit.plan import revisions
-from envkit.store import kinds
+from envkit.store import kinds, places
 from envkit.store.cache import Cache
-from envkit.store.whole_folders import whole_folder
 from envkit.support.errors import BuildError
-from envkit.support.files import link_or_copy, remove, sha256_json
+from envkit.support.files import link_or_copy, remove, set_folder_mode, sha256_json
+
+_OLDEST = "oldest-file"
+"""It is made before the root beside it, and never read. So a purge of old files takes it before any other."""
+
+
+def _begin(entry: Path) -> Path:
+    entry.mkdir()
+    (entry / _OLDEST).touch()
+    os.utime(entry / _OLDEST, (EPOCH, EPOCH))
+    return entry / "root"
+
+
+def _is_unpurged(entry: Path) -> bool:
+    return (entry / _OLDEST).exists() and (entry / "root").is_dir()
+
+
+def root_entry(key: str, fill: Callable[[Path], object], cache: Cache) -> Path:
+    """A root that is there is used without a look at its files. Otherwise `fill` creates it."""
+    places.require_programs_run(cache.tmp, "ENVKIT_TMP_DIR")
+    return cache.entry(kinds.ROOTS, key, lambda staged: fill(_begin(staged)), _is_unpurged) / "root"
+
+
+def find_root(key: str, cache: Cache) -> Path | None:
+    entry = cache.path(kinds.ROOTS) / key
+    return entry / "root" if cache.touch(entry) and _is_unpurged(entry) else None
 
 
 def root_key(trees: Sequence[Tree]) -> str:
     return sha256_json([tree.key for tree in trees])
 
 
-def _folder_key(trees: Sequence[tuple[str, Path]]) -> str:
-    """A tree that was made again gets new roots, since the old ones still link to its damaged files."""
-    return sha256_json([(key, (folder / "entries.json").stat().st_mtime_ns) for key, folder in trees])
-
-
 def link_root(trees: Sequence[Tree], cache: Cache) -> Path:
     """Raises a BuildError of the cause `damaged-cache` after removing any tree that is not intact."""
 
-    def make(staged: Path) -> None:
+    def fill(root: Path) -> None:
         _require_intact(trees, cache)
-        _link(trees, staged)
+        _link(trees, root)
 
-    try:
-        key = _folder_key([(tree.key, tree.folder) for tree in trees])
-        if (root := cache.path(kinds.ROOTS) / key) not in cache.checked or not root.exists():
-            whole_folder(cache, kinds.ROOTS, key, make, lambda folder: _is_whole(folder, trees))
-    except (FileNotFoundError, ValueError, TypeError):
-        _require_intact(trees, cache)
-        raise
-    cache.checked.add(root)
-    return root
+    return root_entry(root_key(trees), fill, cache)
 
 
 def _require_intact(trees: Sequence[Tree], cache: Cache) -> None:
-    if damaged := [tree for tree in trees if not is_intact(tree)]:
+    if damaged := [tree for tree in trees if not (cache.touch(tree.folder) and is_intact(tree))]:
         for tree in damaged:
             cache.discard(tree.folder)
         raise BuildError(
-            f"The cached files of {', '.join(tree.name for tree in damaged[:5])} were damaged. "
-            "They have been removed from the cache.",
+            f"The unpacked files of {', '.join(tree.name for tree in damaged[:5])} were damaged or removed.",
             remedy="Run the same command again, and envkit unpacks them afresh.",
             cause="damaged-cache",
         )
@@ -70,20 +80,9 @@ def _merged(trees: Sequence[Tree]) -> dict[str, tuple[str, Entry]]:
     return merged
 
 
-def _is_whole(root: Path, trees: Sequence[Tree]) -> bool:
-    try:
-        for path, (_, entry) in _merged(trees).items():
-            status = os.lstat(f"{root}/{path}")
-            if entry.kind == "file" and not matches(entry, status):
-                return False
-    except OSError:
-        return False
-    return True
-
-
 def _link(trees: Sequence[Tree], root: Path) -> None:
     root.mkdir()
-    root.chmod(0o755)
+    set_folder_mode(root, 0o755)
     for source, (path, kind, mode, _, content) in _merged(trees).values():
         target = f"{root}/{path}"
         if kind == "file":
@@ -92,7 +91,7 @@ def _link(trees: Sequence[Tree], root: Path) -> None:
             os.symlink(content, target)
         else:
             os.mkdir(target)
-            os.chmod(target, mode)
+            set_folder_mode(target, mode)
 
 
 def finished_tree(
@@ -107,9 +106,8 @@ def finished_tree(
     """
 
     def make(staged: Path) -> None:
-        linked = staged / "linked"
         staged.mkdir()
-        _link(trees, linked)
+        _link(trees, linked := _begin(staged / "linked"))
         written = finishing.finish(linked, spec).written + (after(linked) if after else [])
         changes = Destination(staged / "root")
         for path in dict.fromkeys(written):
@@ -121,28 +119,24 @@ def finished_tree(
             else:
                 link_or_copy(str(linked / path), str(changes.place(path)))
         seal(staged)
-        # This is the root that the trees would be linked into next, so it is kept.
-        if _is_whole(linked, [*trees, Tree("", "", staged)]):
-            folders = [*((tree.key, tree.folder) for tree in trees), (key, staged)]
-            cache.checked.add(whole_folder(cache, kinds.ROOTS, _folder_key(folders), linked.rename))
-        remove(linked)
+        # This is the root that would be linked next, unless the sealed files are copies of its own.
+        if is_intact(Tree("", "", staged), linked):
+            cache.entry(kinds.ROOTS, root_key([*trees, finished]), linked.parent.rename, _is_unpurged)
+        remove(linked.parent)
 
     key = sha256_json([revisions.ROOT, root_key(trees), spec, bool(after)])
-    return Tree(
-        "envkit",
-        "envkit",
-        cache.entry(kinds.TREES, key, make, lambda folder: is_intact(Tree("", "", folder))),
-    )
+    finished = Tree("envkit", "envkit", cache.path(kinds.TREES) / key)
+    cache.entry(kinds.TREES, key, make, lambda folder: is_intact(Tree("", "", folder)))
+    return finished
 
 
 def emulated_root(root: Path, cpu: Cpu, cache: Cache) -> Path:
     """A linked copy in which each program starts under the emulator that is bound at `EMULATOR`."""
 
-    def make(staged: Path) -> None:
-        shutil.copytree(root, staged, symlinks=True, copy_function=link_or_copy)
-        wrap_programs(staged, cpu)
-        finishing.Root(staged).mkdir(EMULATOR)
+    def fill(copy: Path) -> None:
+        shutil.copytree(root, copy, symlinks=True, copy_function=link_or_copy)
+        wrap_programs(copy, cpu)
+        finishing.Root(copy).mkdir(EMULATOR)
 
     status = root.stat()
-    key = sha256_json(["emulated", str(root), status.st_ino, status.st_mtime_ns])
-    return whole_folder(cache, kinds.ROOTS, key, make)
+    return root_entry(sha256_json(["emulated", str(root), status.st_ino, status.st_mtime_ns]), fill, cache)

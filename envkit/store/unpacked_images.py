@@ -1,17 +1,24 @@
-"""Built images as folders in the cache."""
+"""Built images as folders on this node."""
 
+import contextlib
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from envkit.formats import oci_layers
 from envkit.formats.image_files import image_kind, read_image_info, squashfs_start
 from envkit.formats.oci_layout import Layout
 from envkit.formats.squashfs.read import reading
-from envkit.model.image_info import Unpacked
 from envkit.store import kinds, stamps
 from envkit.store.cache import Cache
-from envkit.store.whole_folders import whole_folder
+from envkit.store.in_use import in_use_since
+from envkit.store.mounted_images import mounted
+from envkit.store.roots import find_root, root_entry
 from envkit.support import progress
+from envkit.support.files import DAY, sha256_json
 from envkit.support.streams import counted
+
+_IDLE = 7 * DAY
 
 
 def _unpack_layout(layout: Layout, platform: str | None, into: Path) -> None:
@@ -33,20 +40,37 @@ def unpack_image(path: Path, into: Path, platform: str | None = None) -> None:
         _unpack_file(path, into)
 
 
-def unpack_built(path: Path, cache: Cache, platform: str | None = None) -> Unpacked:
-    """An OCI layout, SIF or squashfs is unpacked into the cache, once. A folder is used where it lies."""
+@contextlib.contextmanager
+def opened_image(
+    path: Path, cache: Cache, platform: str | None = None, *, mount: bool = False
+) -> Iterator[Path]:
+    """The root of an OCI layout, a SIF or a squashfs: mounted if it may and can be, else unpacked once."""
     kind = image_kind(path.absolute())
     if kind == "folder":
-        return Unpacked(read_image_info(path, platform), path.resolve())
+        yield path.resolve()
+        return
     if kind == "oci":
-        layout = Layout(path)
-        key = layout.image(platform).digest.removeprefix("sha256:")
-        # Another engine's layout may hold image.json at the end of a huge layer, so it is read there once.
-        if not (cache.path(kinds.UNPACKED) / key).exists():
-            read_image_info(path, platform)
-        root = whole_folder(cache, kinds.UNPACKED, key, lambda into: _unpack_layout(layout, platform, into))
-        return Unpacked(read_image_info(root, platform), root)
-    # Read first, so that a foreign image is refused before gigabytes are hashed and unpacked.
-    info = read_image_info(path, platform)
-    key = stamps.file_digest(path, cache).removeprefix("sha256:")
-    return Unpacked(info, whole_folder(cache, kinds.UNPACKED, key, lambda into: _unpack_file(path, into)))
+        key = Layout(path).image(platform).digest.removeprefix("sha256:")
+    else:
+        key = sha256_json([read_image_info(path, platform).id, stamps.identity(path)])
+    if mount and kind != "oci" and not find_root(key, cache):
+        with mounted(path, cache) as root:
+            if root:
+                yield root
+                return
+
+    def unpack(root: Path) -> None:
+        read_image_info(path, platform)  # Refuses what envkit did not build, before gigabytes are unpacked.
+        _remove_idle_roots(cache)
+        unpack_image(path, root, platform)
+
+    yield root_entry(key, unpack, cache)
+
+
+def _remove_idle_roots(cache: Cache) -> None:
+    """Nobody runs `prune` on a compute node."""
+    before = min(time.time() - _IDLE, in_use_since(cache.root))
+    for entry in cache.path(kinds.ROOTS).glob("[0-9a-f]*"):
+        with contextlib.suppress(OSError):
+            if entry.stat().st_mtime < before:
+                cache.discard(entry)

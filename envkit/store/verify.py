@@ -1,40 +1,25 @@
 """Reading the whole cache, to find the damage that a build's quicker checks would miss."""
 
+import math
 import os
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from envkit.formats.squashfs.compression import CODECS
 from envkit.formats.tree import Tree, is_intact
-from envkit.store import layers, pieces
+from envkit.store import kinds, layers, pieces
 from envkit.store.cache import Cache
 from envkit.store.compiled_wheels import wheel_in
 from envkit.store.downloads import is_whole_checkout
+from envkit.store.in_use import in_use_since
 from envkit.store.inventory import entries, unnoticed
+from envkit.store.kinds import Kind
 from envkit.support import parallel, progress
 from envkit.support.files import holds_json, sha256_file
 
-_FROM_ANY_TREE = (
-    "roots",
-    "emulators",
-    "audited",
-    "elf-facts",
-    "assembled",
-    "oci-layers",
-    "trimmed-files",
-)
+_FROM_ANY_TREE = (kinds.EMULATORS, kinds.AUDITED, kinds.ELF_FACTS, kinds.ASSEMBLED, kinds.TRIMMED_FILES)
 """Their keys do not say which trees they came from, so a damaged tree takes them all."""
-_JSON_KINDS = (
-    "debian",
-    "default-index",
-    "licences",
-    "metadata",
-    "wheel-contents",
-    "assembled",
-    "trimmed-files",
-)
 
 
 @dataclass(frozen=True)
@@ -72,22 +57,21 @@ def _is_whole_piece(folder: Path) -> bool:
     return pieces.index_is_sound(folder)
 
 
-_CHECKS: dict[str, Callable[[Path], bool]] = {
-    "blobs": lambda path: sha256_file(path) == path.name,
-    "git": is_whole_checkout,
-    "trees": _is_whole_tree,
-    "overlays": _is_whole_tree,
-    "wheels": lambda folder: bool(wheel_in(folder)),
-    "squashfs-pieces": _is_whole_piece,
-    "oci-layers": layers.layer_is_sound,
-    **dict.fromkeys(_JSON_KINDS, holds_json),
+_CHECKS: dict[kinds.Check, Callable[[Path], bool]] = {
+    "sha256": lambda path: sha256_file(path) == path.name,
+    "checkout": is_whole_checkout,
+    "tree": _is_whole_tree,
+    "wheel": lambda folder: bool(wheel_in(folder)),
+    "piece": _is_whole_piece,
+    "layer": layers.layer_is_sound,
+    "json": holds_json,
 }
 
 
-def _is_damaged(kind: str, path: Path) -> bool:
+def _is_damaged(kind: Kind, path: Path) -> bool:
     try:
         with unnoticed(path):
-            return not _CHECKS[kind](path)
+            return not _CHECKS[kind.check](path)
     except PermissionError:
         raise
     except (OSError, ValueError, TypeError, LookupError):
@@ -95,36 +79,27 @@ def _is_damaged(kind: str, path: Path) -> bool:
 
 
 def verify(cache: Cache, *, dry_run: bool = False) -> Verified:
-    """Reads beside running builds. If there is something to remove, it waits for them first."""
-    if not cache.root.exists():
-        return Verified(0, [], [])
+    """Works beside running builds and jobs. Roots are quicker to make than to check, so they all go."""
 
-    def check(entry: tuple[str, Path]) -> bool:
+    def check(entry: tuple[Kind, Path]) -> bool:
         step.done += 1
         return _is_damaged(*entry)
 
-    with cache.in_use():
-        known = [(kind, path) for kind, path in entries(cache) if kind in _CHECKS]
-        with progress.step("Verifying", len(known)) as step:
-            suspects = [it for it, bad in zip(known, parallel.each(check, known), strict=True) if bad]
-    if not suspects or dry_run:
-        return Verified(len(known), [path for _, path in suspects], _derived(suspects, cache))
-    with cache.in_use(exclusive=True):
-        # A build may have made some of them again since.
-        damaged = [path for kind, path in suspects if _is_damaged(kind, path)]
-        derived = _derived(suspects, cache)
-        for path in (*derived, *damaged):
-            cache.discard(path)
-    return Verified(len(known), damaged, derived)
-
-
-def _derived(damaged: list[tuple[str, Path]], cache: Cache) -> list[Path]:
-    """A blob or a wheel is verified whenever it is unpacked, so only a tree can pass its damage on."""
-    trees = [Tree("", "", path) for kind, path in damaged if kind == "trees"]
-    keys = {pieces.piece_key(tree, compression) for tree in trees for compression in CODECS}
-    return [
-        path
-        for kind, path in (entries(cache) if keys else ())
-        if (kind, path) not in damaged
-        and (kind in _FROM_ANY_TREE or (kind == "squashfs-pieces" and path.name in keys))
+    found = list(entries(cache))
+    known = [(kind, path) for kind, path in found if kind.check]
+    with progress.step("Verifying", len(known)) as step:
+        suspects = [it for it, bad in zip(known, parallel.each(check, known), strict=True) if bad]
+    # A build may have made some of them again since.
+    damaged = [path for kind, path in suspects if _is_damaged(kind, path)]
+    has_bad_tree = any(kind == kinds.TREES for kind, _ in suspects)
+    derived = [
+        path for kind, path in found if has_bad_tree and kind in _FROM_ANY_TREE and path not in damaged
     ]
+    if not dry_run:
+        if damaged:
+            cache.require_writable("its damaged entries cannot be removed")
+        roots = [path for kind, path in found if kind == kinds.ROOTS and os.access(path.parent, os.W_OK)]
+        take_away = cache.discard if in_use_since(cache.root) == math.inf else cache.set_aside
+        for path in (*roots, *derived, *damaged):
+            take_away(path)
+    return Verified(len(known), damaged, derived)

@@ -10,8 +10,9 @@ import json
 import os
 import re
 import shutil
+import stat
+import time
 import tomllib
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,11 @@ from envkit.support.errors import InputError
 
 StrPath = str | os.PathLike[str]
 MIB = 1 << 20
+DAY = 24 * 3600
 MAX_NESTING = 32
 PARTIAL, CLAIM = ".partial", ".claim"
 """The endings of something in the making, and of the marker that its maker holds."""
-NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 """How a file system says that it has no `flock`."""
 _KEY_PART = r"""(?:[\w-]+|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\n]*')"""
 _DEEP_KEY = re.compile(rf"(?m)(?:^|[{{,])[ \t\[]*(?:{_KEY_PART}[ \t]*\.[ \t]*){{{MAX_NESTING}}}")
@@ -108,34 +110,85 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copy2(source, target)
 
 
+def set_folder_mode(path: StrPath, mode: int) -> None:
+    """Keeps the setgid bit, without which files made there would be charged to another group's quota."""
+    present = stat.S_IMODE(os.stat(path).st_mode)
+    if present & ~stat.S_ISGID != mode:
+        os.chmod(path, mode | present & stat.S_ISGID)
+
+
 def writer_id() -> str:
     """Stands for this user on this machine. File locks are sure to hold only there."""
     return sha256_json([os.uname().nodename, os.getuid()])[:8]
 
 
 @contextlib.contextmanager
-def claim(marker: Path) -> Iterator[bool]:
-    """Says whether this block now holds the marker. It can if no living process does."""
+def claim(marker: Path, *, without_locks: bool = False) -> Iterator[bool]:
+    """Says whether this block now holds the marker. It can if no living process of this node does.
+
+    On a file system with no locks, it can if the marker is new, or with `without_locks`.
+    """
     while True:
-        with marker.open("ab") as handle:
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+        try:
+            descriptor, is_new = os.open(marker, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), True
+        except FileExistsError:
+            descriptor, is_new = os.open(marker, os.O_WRONLY | os.O_CREAT, 0o666), False
+        try:
+            locked = _try_lock(descriptor)
+            if not (is_new or without_locks if locked is None else locked):
                 break
             # Its last holder may have removed it since it was opened.
-            if _is_at(handle.fileno(), marker):
+            if _is_at(descriptor, marker):
                 try:
                     yield True
                 finally:
-                    marker.unlink(missing_ok=True)
+                    with contextlib.suppress(OSError):
+                        marker.unlink()
                 return
+        finally:
+            os.close(descriptor)
     yield False
+
+
+def _try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool | None:
+    """None if the file system has no locks."""
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        return None
+    return True
+
+
+@contextlib.contextmanager
+def abandoned(marker: Path) -> Iterator[bool]:
+    """Whether the process that claimed a marker named `*.<writer_id>.claim` is gone.
+
+    A lock shows that only on the node that took it. From any other, a day of silence does. This makes no
+    file, so it works with no quota left, and on this node nobody can claim the marker during the block.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor = stack.enter_context(marker.open("rb")).fileno()
+            is_local = marker.name.endswith(f".{writer_id()}{CLAIM}")
+            free = _try_lock(descriptor, fcntl.LOCK_SH) if is_local else None
+            if free is None:
+                free = time.time() - os.fstat(descriptor).st_mtime > DAY
+            free = free and _is_at(descriptor, marker)
+        except OSError:
+            free = False
+        yield free
 
 
 def _is_at(descriptor: int, path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):
+            raise
         return False
 
 
@@ -146,11 +199,9 @@ def _spare_stem(path: Path) -> Iterator[str]:
         stem = f"{path.parent}/.{path.name[:80]}.{sha256_json([path.name, writer_id(), number])[:8]}"
         with contextlib.ExitStack() as stack:
             try:
-                mine = stack.enter_context(claim(Path(stem + CLAIM)))
+                mine = stack.enter_context(claim(Path(f"{stem}.{writer_id()}{CLAIM}")))
             except OSError as error:
-                if error.errno not in NO_LOCKS:
-                    raise OSError(error.errno, error.strerror, str(path)) from None
-                mine, stem = True, f"{stem}-{uuid.uuid4().hex[:8]}"
+                raise OSError(error.errno, error.strerror, str(path)) from None
             if mine:
                 yield stem
                 return
@@ -165,12 +216,16 @@ def _exchange(one: Path, other: Path) -> bool:
     return bool(call and call(here, bytes(one), here, bytes(other), rename_exchange) == 0)
 
 
+def _displaced(staged: Path) -> Path:
+    return staged.with_suffix(f".old{PARTIAL}")
+
+
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields an unused name beside `path`. The file or folder made there becomes `path` on success."""
+def staging(path: Path) -> Iterator[Path]:
+    """Yields an unused name beside `path`. Whatever is left there afterwards is removed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with _spare_stem(path) as stem:
-        staged, previous = Path(stem + PARTIAL), Path(f"{stem}.old{PARTIAL}")
+        previous = _displaced(staged := Path(stem + PARTIAL))
 
         def tidy() -> None:
             if previous.exists() and not path.exists():
@@ -181,13 +236,46 @@ def replacing(path: Path) -> Iterator[Path]:
         tidy()
         try:
             yield staged
-            if staged.is_dir() and path.is_dir():
-                if _exchange(staged, path):
-                    return
-                path.rename(previous)
-            staged.replace(path)
         finally:
             tidy()
+
+
+def put_first(staged: Path, path: Path) -> bool:
+    """Makes `staged` into `path`, unless something is there. Of several nodes that try, one succeeds."""
+    if not staged.is_dir():
+        try:
+            os.link(staged, path)
+            return True
+        except FileExistsError:
+            return False
+        except OSError:
+            pass  # With no hard links, a file that came in the last instant is replaced.
+    if os.path.lexists(path):
+        return False
+    try:
+        staged.rename(path)
+    except OSError as error:
+        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
+            raise
+        return False
+    return True
+
+
+def put_over(staged: Path, path: Path) -> None:
+    """`staged` is from `staging`."""
+    if staged.is_dir() and path.is_dir():
+        if _exchange(staged, path):
+            return
+        path.rename(_displaced(staged))
+    staged.replace(path)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields an unused name beside `path`. The file or folder made there becomes `path` on success."""
+    with staging(path) as staged:
+        yield staged
+        put_over(staged, path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,6 +13,7 @@ from envkit.model.lock_file import read_lock
 from envkit.model.platforms import CPUS, host_cpu
 from envkit.plan import make_plan
 from envkit.plan.diff import diff_locks
+from envkit.store import kinds
 from tests.helpers import envkit, envkit_json
 from tests.helpers.extras import OUTPUT, example
 from tests.helpers.opening import open_image
@@ -34,7 +35,7 @@ def stack(folder, **keys):
 def forget_programs(definition, cpu, cache):
     for job in make_plan(read_lock(definition.with_suffix(".lock")), cpu, host_cpu()).programs:
         cache.discard(cache.root / "wheels" / job.key)
-        cache.discard(cache.root / "ccache" / f"{job.name}-{cpu}")
+        cache.discard(cache.path(kinds.CCACHE) / f"{job.name}-{cpu}")
 
 
 def build_twice(definition, cpu, cache):

@@ -4,6 +4,7 @@ import uuid
 import pytest
 
 from envkit.model.platforms import host_cpu
+from envkit.store import kinds
 from envkit.support import shipped
 from tests.helpers import envkit, envkit_json
 from tests.helpers.stacks import define, write_files
@@ -30,7 +31,7 @@ def test_one_edited_file_alone_is_recompiled_and_gives_a_cold_builds_wheel(cuda,
     }
     write_files(source, files)
     path = define(tmp_path, cuda=cuda, dependencies=[name], sources={name: {"path": "source"}})
-    ccache = warm_cache.root / "ccache" / f"{name}-{host_cpu()}"
+    ccache = warm_cache.path(kinds.CCACHE) / f"{name}-{host_cpu()}"
 
     def compiled():
         """The wheel, and the objects that ccache holds. It writes one for each miss."""

@@ -1,9 +1,9 @@
 from envkit.diagnose.sizes import sizes_in_file, sizes_in_folder, sizes_in_trees
 from envkit.store.packing import pack
-from envkit.store.unpacked_images import unpack_built
 from tests.helpers import envkit, envkit_json
 from tests.helpers.hello import hello_image
 from tests.helpers.images import make_image, make_tree, noise
+from tests.helpers.opening import open_image
 
 SITE = "opt/venv/lib/python3.12/site-packages"
 RECORD = b"pkg/a.py,,\npkg/big.so,,\npkg/copy.so,,\n../../../bin/tool,,\n"
@@ -27,7 +27,7 @@ def test_each_file_counts_for_its_package_in_every_form_of_an_image(cache, tmp_p
     pack(image, "sif", tmp_path / "sif", cache)
     pack(image, "oci", tmp_path / "oci", cache)
     in_file = sizes_in_file(tmp_path / "sif")
-    in_layout = sizes_in_folder(unpack_built(tmp_path / "oci", cache).root)
+    in_layout = sizes_in_folder(open_image(tmp_path / "oci", cache).root)
     for sizes in (sizes_in_trees(image.trees), in_file, in_layout):
         assert [(it.name, it.bytes) for it in sizes[:3]] == EXPECTED
         assert [it.name for it in sizes[3:]] == ["other files"]

@@ -15,12 +15,12 @@ from envkit.formats.fatbin import read_gpu_code
 from envkit.formats.tree import is_intact
 from envkit.in_image.root.gpu_trim import REPORT, trim_tree
 from envkit.store.trimmed_trees import trimmed_tree
-from envkit.store.unpacked_images import unpack_built
 from envkit.support.errors import BuildError, InputError
 from envkit.support.files import sha256_file
 from tests.helpers.images import listing, make_tree
 from tests.helpers.index import running_index, wheel
 from tests.helpers.libraries import FATBINS, PLAIN, compile_to
+from tests.helpers.opening import open_image
 from tests.helpers.stacks import define
 
 ALL = "sm_80_ptx sm_86 sm_90a sm_100f ptx_90a ptx_100f"
@@ -123,7 +123,7 @@ def test_a_trimmed_image_has_true_records_a_report_and_a_truthful_audit(warm_cac
         [image] = stack.build(["squashfs"], tmp_path)
         with pytest.raises(InputError, match="Did you mean 'cut'"):
             Stack.open(define(tmp_path, "typo", trim_gpu_code=["cutt"], **keys)).build()
-    root = unpack_built(image.path, warm_cache).root
+    root = open_image(image.path, warm_cache).root
     site = root / "opt/venv/lib/python3.12/site-packages"
     assert (targets(site / "cut/libk.so"), targets(site / "whole/libk.so")) == ({"sm_90"}, {"sm_80", "sm_90"})
 

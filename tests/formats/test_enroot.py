@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from envkit.store.packing import pack
-from envkit.store.unpacked_images import unpack_built
 from tests.helpers import require
 from tests.helpers.images import make_image, make_tree, shell_tree
+from tests.helpers.opening import open_image
 
 AWKWARD = {
     "SPACES": "  two words # and no comment ",
@@ -28,7 +28,7 @@ def root(cache, tmp_path):
     env = AWKWARD | {"NVIDIA_VISIBLE_DEVICES": "all"}
     image = make_image(cache, shell_tree(cache), base, env=env, command=COMMAND)
     pack(image, "squashfs", tmp_path / "image", cache)
-    return unpack_built(tmp_path / "image", cache).root
+    return open_image(tmp_path / "image", cache).root
 
 
 def variables_of(root):

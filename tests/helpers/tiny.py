@@ -14,6 +14,7 @@ from envkit.model.lock_file import read_lock, write_lock
 from envkit.model.locked import Locked
 from envkit.model.platforms import host_cpu
 from envkit.plan import make_plan
+from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.store.downloads import Downloader
 from envkit.store.tools import Tools
@@ -113,9 +114,14 @@ class User:
         result = self.json("build", self.lock, "--out", self.out, *arguments, **options)
         return result | {"digest": result["images"][0]["digest"]}
 
-    def forget(self, *kinds):
-        for kind in kinds:
-            shutil.rmtree(self.root / kind, ignore_errors=True)
+    def path(self, name):
+        """The folder of the kind of entry that has this name."""
+        in_tmp = any(kind.folder == name and kind.place is kinds.Place.TMP for kind in kinds.ALL)
+        return self.root / "tmp" / name if in_tmp else self.root / name
+
+    def forget(self, *names):
+        for name in names:
+            shutil.rmtree(self.path(name), ignore_errors=True)
 
     def clone(self, *, without=(), only=None, own_trees=False):
         """Another user, whose cache has these kinds of this one's entries.
@@ -123,11 +129,12 @@ class User:
         Linking 50,000 files takes seconds, so by default clones share one set of trees and roots.
         """
         other = User(Path(tempfile.mkdtemp(dir=self.folder.parent)), self.lock, self.digest)
-        kinds = set(only or os.listdir(self.root)) - {"locks", "ccache", "tmp", "logs", *without}
-        shared = set() if own_trees else kinds & {"trees", "roots"}
-        link((self.root / kind for kind in kinds - shared), other.root)
-        for kind in shared:
-            (other.root / kind).symlink_to(self._common.root / kind)
+        (other.root / "tmp").mkdir(parents=True)
+        for name in set(only or (kind.folder for kind in kinds.ALL)) - {"ccache", "logs", *without}:
+            if name in ("trees", "roots") and not own_trees:
+                other.path(name).symlink_to(self._common.path(name))
+            elif self.path(name).exists():
+                link([self.path(name)], other.path(name).parent)
         return other
 
     @functools.cached_property
@@ -135,8 +142,9 @@ class User:
         return self.clone(only=("trees", "roots"), own_trees=True)
 
     def leftovers(self):
-        beside = (path for folder in (self.out, *self.root.glob("*")) for path in folder.glob(".*.partial"))
-        return [*beside, *self.root.glob("tmp/*")]
+        folders = (self.out, *self.root.glob("*"), *self.root.glob("tmp/*"))
+        beside = (path for folder in folders for path in folder.glob(".*.partial"))
+        return [*beside, *self.root.glob("tmp/scratch/*")]
 
 
 def replace_bytes(path, change):
@@ -168,7 +176,7 @@ def first_user(cache_dir):
     with warm_cache.in_use():
         link(parallel.each(store.fetch, plan.downloads(), 8), user.root / "blobs")
         trees = Tools(read_lock(user.lock), store).trees.get_all(parts, {})
-        link({tree.folder for tree in trees}, user.root / "trees")
+        link({tree.folder for tree in trees}, user.path("trees"))
     user.digest = user.build()["digest"]
     return user
 

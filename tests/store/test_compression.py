@@ -15,12 +15,12 @@ from envkit.formats.tree import Tree
 from envkit.model.manifests import ImageConfig
 from envkit.store import pieces
 from envkit.store.packing import pack, parse_compression
-from envkit.store.unpacked_images import unpack_built
 from envkit.support.errors import InputError
 from envkit.support.files import sha256_file, sha256_json
 from tests.helpers import engines, envkit, envkit_json, require, unavailable
 from tests.helpers.hello import hello_image
 from tests.helpers.images import listing, make_image, make_tree, noise, shell_tree
+from tests.helpers.opening import open_image
 
 RUNTIMES = {
     "1.4.5": None,
@@ -68,7 +68,7 @@ def test_each_compression_gives_the_same_files_and_replaces_the_other(format, ca
     for choice, name in (((), "gzip"), (("zstd",), "zstd"), (("gzip",), "gzip")):
         digest = pack(sample(cache), format, path, cache, *choice)
         assert image_compression(path) == name
-        found.append((digest, listing(unpack_built(path, cache).root)))
+        found.append((digest, listing(open_image(path, cache).root)))
     assert found[0] == found[2]
     assert found[0][0] != found[1][0]
     assert found[0][1] == found[1][1]
@@ -89,7 +89,7 @@ def test_a_sif_from_layers_is_gzip_unless_asked(cache, tmp_path):
 def test_recompressing_keeps_the_files_their_sharing_and_the_labels(cache, tmp_path):
     pack(image := sample(cache), "sif", old := tmp_path / "old", cache, "zstd")
     assert recompress_sif(old, new := tmp_path / "new", "gzip") == f"sha256:{sha256_file(new)}"
-    assert listing(unpack_built(new, cache).root) == listing(unpack_built(old, cache).root)
+    assert listing(open_image(new, cache).root) == listing(open_image(old, cache).root)
     assert new.stat().st_size < 1_000_000
     assert json.loads(sif.read_inspection(new))["data"]["attributes"]["labels"] == image.info.labels
 

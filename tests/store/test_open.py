@@ -8,6 +8,7 @@ from envkit.formats.oci_layers import apply_layers
 from envkit.formats.oci_layout import Layout
 from envkit.in_image.common.layout import EPOCH, IMAGE_INFO
 from envkit.in_image.root.oci_writer import canonical
+from envkit.store import kinds
 from envkit.store.packing import FORMATS, pack
 from envkit.support.errors import InputError
 from tests.helpers import require
@@ -57,7 +58,7 @@ def test_a_cut_image_is_called_damaged_and_leaves_nothing(format, image, cache, 
     big.write_bytes(big.read_bytes()[:700_000])
     with pytest.raises(InputError, match="damaged"):
         open_image(str(path), cache)
-    assert not list(cache.folder("unpacked").iterdir())
+    assert not list(cache.folder(kinds.ROOTS).iterdir())
 
 
 @every_format

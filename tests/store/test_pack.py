@@ -14,10 +14,10 @@ from envkit.model.config import Config
 from envkit.store import pieces
 from envkit.store.cache import Cache
 from envkit.store.packing import FORMATS, pack, prepare
-from envkit.store.unpacked_images import unpack_built
 from envkit.support.errors import BuildError, InputError
 from envkit.support.files import sha256_file
 from tests.helpers.images import listing, make_image, make_tree, noise
+from tests.helpers.opening import open_image
 
 every_format = pytest.mark.parametrize("format", FORMATS)
 
@@ -88,16 +88,16 @@ def test_an_image_in_place_is_left_alone_and_a_changed_one_is_rewritten(format, 
 @pytest.mark.parametrize(
     ("format", "kind", "name"),
     [
-        ("sif", "squashfs-pieces", "data"),
-        ("sif", "squashfs-pieces", "index"),
-        ("oci", "oci-layers", "blob"),
-        ("oci", "oci-layers", "layer.json"),
+        ("sif", "pieces", "data"),
+        ("sif", "pieces", "index"),
+        ("oci", "layers", "blob"),
+        ("oci", "layers", "layer.json"),
     ],
 )
 def test_damaged_compressed_data_is_made_again(format, kind, name, damage, cache, tmp_path):
     digest = pack(sample(cache), format, tmp_path / "first", cache)
     expected = listing(tmp_path / "first")
-    for path in cache.folder(kind).glob(f"*/{name}"):
+    for path in (cache.root / kind).glob(f"*/{name}"):
         damage(path)
     assert pack(sample(cache), format, tmp_path / "second", cache) == digest
     assert listing(tmp_path / "second") == expected
@@ -167,7 +167,7 @@ pack(sample(cache, b"2.0"), sys.argv[1], image, cache)
     assert subprocess.run(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}).returncode == 9
     assert before.items() < listing(path.parent).items()
     pack(sample(cache, b"2.0"), format, path, cache)
-    assert list(path.parent.iterdir()) == [path]
+    assert sorted(path.parent.iterdir()) == [path.with_name(".previous"), path]
 
 
 def test_a_large_piece_lies_on_whole_disk_blocks_so_that_it_can_be_shared(cache, tmp_path):
@@ -178,7 +178,7 @@ def test_a_large_piece_lies_on_whole_disk_blocks_so_that_it_can_be_shared(cache,
     image = (tmp_path / "image").read_bytes()
     for tree in trees[1:]:
         assert image.index((pieces.piece_of(tree, cache) / "data").read_bytes()) % 4096 == 0
-    assert listing(trees[2].root).items() <= listing(unpack_built(tmp_path / "image", cache).root).items()
+    assert listing(trees[2].root).items() <= listing(open_image(tmp_path / "image", cache).root).items()
 
 
 def test_a_cache_on_another_file_system_gives_the_same_file(cache, tmp_path):

@@ -29,7 +29,7 @@ def test_the_next_run_removes_what_a_killed_one_left_and_spares_a_living_one(cac
             files.write_text(out / "image", "next")
         assert living.exists()
     assert [path.read_text() for path in out.iterdir()] == ["living"]
-    assert not list(cache.root.glob("tmp/*"))
+    assert not list(cache.root.glob("tmp/scratch/*"))
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])

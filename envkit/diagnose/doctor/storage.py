@@ -1,7 +1,6 @@
 """The folders that builds and jobs write to."""
 
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -10,12 +9,10 @@ from pathlib import Path
 
 from envkit.diagnose.finding import Finding
 from envkit.support.files import human_size
+from envkit.support.mounts import file_system, is_network, nearest_existing
+from envkit.support.space import free_files
 
 JIT_ROOM = 100_000_000
-_NETWORK = re.compile(
-    r"nfs4?|lustre|gpfs|beegfs|ceph|cifs|smb3|panfs|wekafs|dvs|afs|glusterfs|pvfs2"
-    r"|fuse\.(sshfs|glusterfs|ceph-fuse|daos|juicefs|gcsfuse|s3fs|quobyte)"
-)
 
 
 @dataclass(frozen=True)
@@ -25,6 +22,8 @@ class Space:
     free: int
     fault: str
     """Why nothing can be written there, if so."""
+    free_files: int | None = None
+    """None where the file system sets no limit."""
 
 
 def text_of(path: Path) -> str:
@@ -36,25 +35,14 @@ def text_of(path: Path) -> str:
 
 
 def space_at(path: Path, top: Path = Path("/")) -> Space:
-    """A folder that does not exist yet is judged by the one in which it would be made."""
-    real = Path(os.path.realpath(path))
-    existing = next(folder for folder in (real, *real.parents) if os.path.exists(folder))
+    existing = nearest_existing(Path(os.path.realpath(path)))
     try:
         with tempfile.TemporaryFile(dir=existing, buffering=0) as trial:
             trial.write(b"\0")
         fault = ""
     except OSError as error:
         fault = error.strerror or str(error)
-    return Space(path, _file_system(real, top), shutil.disk_usage(existing).free, fault)
-
-
-def _file_system(path: Path, top: Path) -> str:
-    found = ""
-    # A mount is listed after those that it covers.
-    for point, kind in re.findall(r"^\S+ (\S+) (\S+)", text_of(top / "proc/self/mounts"), re.M):
-        if path.is_relative_to(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point)):
-            found = kind
-    return found
+    return Space(path, file_system(path, top), shutil.disk_usage(existing).free, fault, free_files(existing))
 
 
 def folder_from(*variables: str) -> Path:
@@ -78,6 +66,6 @@ def jit_findings(variables: Iterable[str], top: Path = Path("/")) -> Iterator[Fi
         elif space.free < JIT_ROOM:
             message = f"{start} has only {human_size(space.free)} free."
             yield Finding("jit-cache-unwritable", "warning", message)
-        if _NETWORK.fullmatch(space.file_system):
+        if is_network(space.file_system):
             message = f"{start} is on a network file system ({space.file_system})."
             yield Finding("jit-cache-on-shared-filesystem", "warning", message)

@@ -253,7 +253,7 @@ class Squashfs:
             # In the order of the fragments, so that each is inflated once.
             files = sorted(files, key=lambda item: item[1].content)
             size = sum(file.size for _, file in files)
-            space.require_space([(into, size)], into)
+            space.require_space([(into, size, len(files))], into)
             with progress.step(f"Unpacking {self._path.name}", size) as step:
                 batches = [files[start : start + 64] for start in range(0, len(files), 64)]
                 parallel.each(lambda batch: write(batch, step), batches, MAX_STREAMS)

@@ -18,7 +18,7 @@ from tests.builder.faults.harness import mirror
 from tests.helpers.registry import PASSWORD, USER, running_registry
 from tests.helpers.tiny import link, locked, plan_of, write_source
 
-_KEPT = ("blobs", "trees", "wheels", "oci-layers", "squashfs-pieces", "debian", "metadata")
+_KEPT = ("blobs", "trees", "wheels", "layers", "pieces", "debian", "metadata")
 
 
 def image_digest(path):
@@ -30,6 +30,11 @@ def image_digest(path):
     for blob in (manifest.config, *manifest.layers):
         assert f"sha256:{sha256_file(layout.blob_path(blob))}" == blob.digest
     return layout.image().digest
+
+
+def _inodes(entry):
+    """An entry's own date is that of its last use. Those of the files in it show if it was made again."""
+    return entry.stat().st_ino, *(it.stat().st_mtime_ns for it in sorted(entry.glob("*.*")) if it.is_file())
 
 
 class Stage(contextlib.ExitStack):
@@ -46,8 +51,8 @@ class Stage(contextlib.ExitStack):
         """The digest of the lock, image or tag as it now stands."""
 
     def finished_work(self):
-        entries = (path for kind in _KEPT for path in self.user.root.glob(f"{kind}/[!.]*"))
-        return {(path, path.stat().st_ino, path.stat().st_mtime_ns) for path in entries}
+        entries = (path for kind in _KEPT for path in self.user.path(kind).glob("[!.]*"))
+        return {(path, _inodes(path)) for path in entries}
 
     def leftovers(self):
         return self.user.leftovers()
@@ -133,7 +138,7 @@ class Fetch(Build):
         trees = Builder(locked(self.user.lock), host_cpu(), self.user.cache).tools.trees
         for part in random.sample(self.parts, 10):
             self.user.cache.discard(self.user.root / "blobs" / part.package.sha256)
-            self.user.cache.discard(self.user.root / "trees" / trees.key(part, part.package.sha256))
+            self.user.cache.discard(self.user.path("trees") / trees.key(part, part.package.sha256))
         return super().make_cold(random)
 
 
@@ -145,7 +150,7 @@ class Compile(Build):
 
 class PackOci(Build):
     def make_cold(self, random):
-        self.user.forget("oci-layers", "squashfs-pieces")
+        self.user.forget("layers", "pieces")
         return super().make_cold(random)
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -51,22 +52,31 @@ def test_a_disk_that_fills_while_packing_keeps_the_last_image(first):
 
 def test_a_disk_that_fills_while_compiling_is_named_and_left_empty(first):
     user = first.clone()
-    lock, tmp = tiny_lock(user.folder / "stack", tiny="open('big', 'wb').write(bytes(1 << 23))\n"), user.out
-    script, env = f'"$@"; echo $?; ls -A {tmp}', {"ENVKIT_TMP_DIR": str(tmp)}
-    done = mounted(user, small_disk(tmp), "build", lock, script=script, env=env)
+    lock = tiny_lock(user.folder / "stack", tiny="open('big', 'wb').write(bytes(1 << 23))\n")
+    scratch = user.root / "tmp/scratch"
+    done = mounted(user, small_disk(scratch), "build", lock, script=f'"$@"; echo $?; ls -A {scratch}')
     assert "No space left" in done.stderr and done.stdout == "1\n"
 
 
-def test_a_read_only_cache_serves_what_it_has_and_names_itself_for_the_rest(first):
-    user = first.clone()
-    folders = (user.root.parent, (user.root / "trees").resolve().parent)
-    mounts = [word for folder in folders for word in ("--ro-bind", folder, folder)]
-    assert mounted(user, mounts, "run", user.lock, *IMPORT).stdout == '"tiny"\n'
-    done = mounted(user, mounts, "build", user.lock, "--out", user.out, "--json")
+def test_a_read_only_cache_serves_what_it_has_and_names_itself_for_the_rest(first, tmp_path):
+    user = first.clone(without=("trees", "roots"))
+    mounts, env = ["--ro-bind", user.root.parent, user.root.parent], {"TMPDIR": str(tmp_path)}
+    done = mounted(user, mounts, "build", user.lock, "--out", user.out, "--json", env=env)
     assert done.returncode == 0 and first.digest in done.stdout, done.stderr
     user.forget("wheels")
-    done = mounted(user, mounts, "build", user.lock, "--out", user.out, "--json")
+    done = mounted(user, mounts, "build", user.lock, "--out", user.out, "--json", env=env)
     assert (done.returncode, json.loads(done.stdout)["error"]["cause"]) == (1, "read-only-cache")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("option", ["ro", "noexec"])
+def test_a_stack_runs_from_a_cache_that_is_mounted(first, option, tmp_path):
+    user = first.clone(without=("trees", "roots"))
+    script = f'd=$ENVKIT_CACHE_DIR; mount --bind $d $d && mount -o remount,bind,{option} $d && "$@"'
+    done = mounted(
+        user, ["--cap-add", "ALL"], "run", user.lock, *IMPORT, script=script, env={"TMPDIR": str(tmp_path)}
+    )
+    assert done.stdout == '"tiny"\n', done.stderr
 
 
 def _each(user, pattern, damage):
@@ -83,27 +93,28 @@ def _swap_two_trees(path):
 
 
 def _cut_listing(user):
-    tree = next(user.root.glob("trees/*/root/opt/envkit/image.json")).parents[3]
+    tree = next(user.root.glob("tmp/trees/*/root/opt/envkit/image.json")).parents[3]
     replace_bytes(tree / "entries.json", lambda it: it[:9])
 
 
-_MODULE = "opt/python/lib/python3.??/json/decoder.py"
+def _purge_old_files(user):
+    """As a cleaner of /tmp does, which goes by the time of each file's last reading."""
+    old = ["-type", "f", "-atime", "+10", "-delete"]
+    subprocess.run(["find", user.root / "tmp", *old], check=True)
+
+
 DAMAGE = {
-    "purged root": lambda user: _each(user, f"roots/*/{_MODULE}", os.unlink),
-    "purged tree and root": lambda user: [
-        _each(user, f"{folder}/{_MODULE}", os.unlink) for folder in ("roots/*", "trees/*/root")
-    ],
-    # A run reads the listing of a tree only when its root is not whole.
-    "cut listing and purged root": lambda user: [_cut_listing(user), DAMAGE["purged root"](user)],
+    "no tmp-dir": lambda user: shutil.rmtree(user.root / "tmp"),
+    "old files purged": _purge_old_files,
+    "cut listing and no root": lambda user: [_cut_listing(user), user.forget("roots")],
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_run_mends_a_damaged_root(first, damage):
+def test_a_run_unpacks_again_what_was_removed(first, damage):
     DAMAGE[damage](user := first.clone(own_trees=True))
-    done = user.envkit("run", user.lock, *IMPORT)
-    assert done.stdout == '"tiny"\n' and "damaged" in done.stderr
+    assert user.envkit("run", user.lock, *IMPORT).stdout == '"tiny"\n'
 
 
 @pytest.mark.parametrize(
@@ -126,18 +137,24 @@ def test_a_cut_listing_beside_a_whole_root_changes_no_result(first, command):
 
 @pytest.mark.slow
 def test_a_push_mends_a_damaged_tree(first):
-    user = first.clone(
-        only=("blobs", "wheels", "trees", "roots", "fingerprints", "assembled", "audited"), own_trees=True
+    user = first.clone(only=("blobs", "wheels", "trees", "roots", "assembled", "audited"), own_trees=True)
+    _each(
+        user,
+        "tmp/trees/*/root/opt/venv/lib/*/site-packages/tiny.*.so",
+        lambda path: replace_bytes(path, flip),
     )
-    _each(user, "trees/*/root/opt/venv/lib/*/site-packages/tiny.*.so", lambda path: replace_bytes(path, flip))
     with running_registry() as registry:
         done = user.envkit("push", user.lock, f"{registry.host}/tiny:1", "--json", env=registry.env)
     assert "damaged" in done.stderr and first.digest in done.stdout
 
 
 def test_a_build_trusts_no_altered_record_and_no_flipped_bit(first):
-    user = first.clone(without=("oci-layers", "roots"), own_trees=True)
+    user = first.clone(without=("layers", "roots"), own_trees=True)
     _each(user, "assembled/*", _swap_two_trees)
-    _each(user, "trees/*/root/opt/venv/lib/*/site-packages/tiny.*.so", lambda path: replace_bytes(path, flip))
+    _each(
+        user,
+        "tmp/trees/*/root/opt/venv/lib/*/site-packages/tiny.*.so",
+        lambda path: replace_bytes(path, flip),
+    )
     result = user.build()
     assert (result["compiled"], result["digest"]) == ([], first.digest)

@@ -8,8 +8,10 @@ from envkit.model.lock import File, Git
 from envkit.model.lock_file import read_lock, write_lock
 from envkit.net import http
 from envkit.net.addresses import Addresses
+from envkit.store import kinds
 from envkit.store.downloads import Downloader
 from envkit.support.errors import FetchError, InputError
+from envkit.support.files import writer_id
 from tests.builder.faults.harness import mirror, start, strays, strike, wait_until
 from tests.helpers.tiny import flip, plan_of
 
@@ -76,10 +78,12 @@ def test_wrong_bytes_name_the_file_and_are_not_kept(cache, wrong):
 
 
 @pytest.mark.parametrize(
-    ("kind", "content"), [("blobs", flip(DATA)), ("downloads", b"junk")], ids=["file", "part"]
+    ("kind", "ending", "content"),
+    [(kinds.BLOBS, "", flip(DATA)), (kinds.PARTIAL_DOWNLOADS, f".{writer_id()}", b"junk")],
+    ids=["file", "part"],
 )
-def test_a_damaged_file_in_the_cache_is_fetched_again(cache, kind, content):
-    (cache.folder(kind) / hashlib.sha256(DATA).hexdigest()).write_bytes(content)
+def test_a_damaged_file_in_the_cache_is_fetched_again(cache, kind, ending, content):
+    (cache.folder(kind) / f"{hashlib.sha256(DATA).hexdigest()}{ending}").write_bytes(content)
     with mirror(in_turn()) as server:
         assert fetch(server, cache).read_bytes() == DATA
 
@@ -88,7 +92,8 @@ def test_a_damaged_file_in_the_cache_is_fetched_again(cache, kind, content):
 def test_a_stalled_download_can_be_interrupted_and_the_next_run_resumes_it(first, number):
     user, half = first.clone(only=("blobs",)), 1 << 17
     file = max((it for it in plan_of(user.lock).downloads() if it.origin == "debian"), key=lambda it: it.size)
-    data, partial = (user.root / "blobs" / file.sha256).read_bytes(), user.root / "downloads" / file.sha256
+    data = (user.root / "blobs" / file.sha256).read_bytes()
+    partial = user.root / "downloads" / f"{file.sha256}.{writer_id()}"
     (user.root / "blobs" / file.sha256).unlink()
     with mirror(
         lambda asked: asked.send(data) if asked.start else (asked.send(data, half), asked.stall())

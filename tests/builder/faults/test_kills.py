@@ -29,7 +29,7 @@ def at_work(stage, arguments):
 
     def has_the_cache():
         with contextlib.suppress(OSError):
-            return any(os.readlink(fd).endswith("in-use") for fd in Path(f"/proc/{child.pid}/fd").iterdir())
+            return any("/in-use/" in os.readlink(fd) for fd in Path(f"/proc/{child.pid}/fd").iterdir())
 
     wait_until(has_the_cache, child)
     return child, time.monotonic()
