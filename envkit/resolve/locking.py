@@ -33,6 +33,7 @@ from envkit.resolve.kept_pins import KeptPins, Start
 from envkit.resolve.python import PythonResolver
 from envkit.resolve.recipes import Recipes
 from envkit.resolve.sets import Sets
+from envkit.resolve.tokens import require_no_token
 from envkit.resolve.uv import Uv
 from envkit.store.cache import Cache
 from envkit.store.downloads import Downloader
@@ -69,6 +70,7 @@ def lock_stack(
 
     def attempt(toolkit: str) -> Lock:
         chosen = replace(stack, definition=stack.definition.model_copy(update={"cuda": toolkit}))
+        require_no_token(chosen.definition)
         review.review_definition(chosen.definition)
         sets = Sets(kept.lock, kept.upgrade, whole=whole)
         lock = resolve_stack(chosen, stack.digest(), kept, sets, downloader)
