@@ -1,5 +1,6 @@
 """The table of export formats."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,9 @@ from envkit.export.sbom import write_sbom
 from envkit.export.wheel_folder import write_wheels
 from envkit.images.interface import AnyImage
 from envkit.support.errors import InputError
+from envkit.support.files import read_text
+
+_WRITTEN_HERE = re.compile(r'Written by `envkit export|"envkit[":-]')
 
 
 class ExportFormat(NamedTuple):
@@ -53,6 +57,11 @@ def _checked(name: str, job: Export) -> Export:
         if out.exists() and not out.is_dir():
             raise InputError(f"{out} is a file.", remedy="Give --out a folder.")
         out = out / form.filename
+        if out.is_file() and not _WRITTEN_HERE.search(read_text(out, 1 << 28)):
+            raise InputError(
+                f"Will not replace {out}: envkit did not write it.",
+                remedy="Move it, or choose another --out.",
+            )
     if out.resolve() == job.image.reference.resolve():
         raise InputError(f"{out} is the stack's own lock or image.", remedy="Choose another --out.")
     return replace(job, out=out)

@@ -28,12 +28,14 @@ from envkit.plan.parts import add_nvcc, common_finish
 from envkit.store.downloads import Downloader
 from envkit.support import process, progress, shipped
 from envkit.support.errors import BuildError, InputError
-from envkit.support.files import remove, replacing, sha256_json
+from envkit.support.files import link_or_copy, remove, replacing, sha256_json
 
 log = logging.getLogger(__name__)
 
 # These are read before Python could set them.
 _TOO_EARLY = ("LD_", "PYTHON")
+_INSTALLED = ("cuda", "etc", "include", "lib64", "man", "share")
+"""Folders that an old environment may have and the new one lack."""
 
 
 @dataclass(frozen=True)
@@ -150,9 +152,23 @@ def _beside(folder: Path) -> Iterator[Path]:
             yield staged
             for path in (staged / "pyvenv.cfg", *staged.glob("bin/*"), *staged.glob("cuda/bin/nvcc")):
                 _take_out(f"{detour}/", path)
+            _keep_users_files(folder, staged)
             staged.rename(finished)
         finally:
             remove(staged.parent)
+
+
+def _keep_users_files(old: Path, new: Path) -> None:
+    """An environment may be a project's own folder, as `python -m venv .` makes it."""
+    for path in old.iterdir() if old.exists() else ():
+        if path.name in _INSTALLED or os.path.lexists(new / path.name):
+            continue
+        if path.is_symlink():
+            (new / path.name).symlink_to(os.readlink(path))
+        elif path.is_dir():
+            shutil.copytree(path, new / path.name, symlinks=True, copy_function=link_or_copy)
+        else:
+            link_or_copy(path, new / path.name)
 
 
 def _take_out(text: str, path: Path) -> None:

@@ -14,6 +14,7 @@ FILE = "addresses.txt"
 _HEADER = """\
 # Where to look for the lock's files, as NAME=URL. A name's addresses are tried in order.
 # Hashes decide what is accepted, so you may edit this file. `envkit render --check` does not compare it.
+# `envkit render` writes it again from [mirrors] in envkit's config.
 """
 
 

@@ -3,6 +3,9 @@
 import re
 from pathlib import Path
 
+KNOWN_TOKEN = r"(?:(?:hf|gh[pousr])_[A-Za-z0-9]{30,}|(?:github_pat_|glpat-|pypi-Ag|nvapi-)[\w-]{20,})"
+"""Of Hugging Face, GitHub, GitLab, PyPI and NVIDIA."""
+
 _FOLDERS = (".ssh", ".aws", ".gnupg", ".kube")
 _FILES = re.compile(
     r"\.env(\.(?!(.*\.)?(example|sample|template|dist|defaults)$).+)?|\.envrc|[._]netrc|\.pypirc|\.pgpass|\.s3cfg"
@@ -12,12 +15,12 @@ _FILES = re.compile(
 _MAY_HOLD_ONE = ("", ".env", ".json", ".pem", ".token", ".txt")
 _LARGEST = 1 << 14
 _CONTENT = re.compile(
-    rb'(?:^|": ?")-----BEGIN [A-Z ]*PRIVATE KEY'
-    rb"|\A\s*(?:hf_|gh[pousr]_|github_pat_|glpat-|pypi-|nvapi-)[\w-]{20,}\s*\Z"
-    rb'|"auths"\s*:\s*\{[^}]*"auth"\s*:',
+    r'(?:^|": ?")-----BEGIN [A-Z ]*PRIVATE KEY'
+    rf"|\A\s*{KNOWN_TOKEN}\s*\Z"
+    r'|"auths"\s*:\s*\{[^}]*"auth"\s*:',
     re.MULTILINE,
 )
-_SETTING = re.compile(rb"(?im)^(?:export )?\w*(?:TOKEN|SECRET|PASSWORD|_KEY)=[\"']?[\w+/-]{8}")
+_SETTING = re.compile(r"(?im)^(?:export )?\w*(?:TOKEN|SECRET|PASSWORD|_KEY)=[\"']?[\w+/-]{8}")
 
 
 def looks_secret(path: Path) -> bool:
@@ -28,5 +31,5 @@ def looks_secret(path: Path) -> bool:
         return True
     if path.suffix.lower() not in _MAY_HOLD_ONE or not path.is_file() or path.stat().st_size > _LARGEST:
         return False
-    content = path.read_bytes()
+    content = path.read_text(encoding="utf-8-sig", errors="replace")
     return bool(_CONTENT.search(content) or (path.suffix.lower() == ".env" and _SETTING.search(content)))

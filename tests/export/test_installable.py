@@ -68,6 +68,14 @@ def test_an_altered_wheel_is_not_installed(stack, environment, tmp_path, form):
     assert done.returncode and re.search("Hash mismatch|but the lockfile records", done.stderr)
 
 
+def test_an_export_into_a_folder_replaces_only_its_own_file(stack, tmp_path):
+    export = ("export", stack.path, "--format", "requirements", "--out", tmp_path)
+    for _ in range(2):
+        envkit(*export, env=stack.env)
+    (tmp_path / "requirements.txt").write_text("envkit\n")
+    assert "did not write it" in envkit(*export, status=2, env=stack.env).stderr
+
+
 def test_the_pylock_follows_its_standard_and_no_file_holds_credentials(exported):
     assert len(Pylock.from_dict(tomllib.loads((exported / "pylock.toml").read_text())).packages) == 6
     assert all("s3cret" not in (exported / name).read_text() for name in NAMES.values())

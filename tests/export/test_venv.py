@@ -72,7 +72,7 @@ def test_a_failure_leaves_the_old_environment(hello, warm_cache, tmp_path):
 
 
 def test_the_old_environment_stands_until_the_new_one_is_complete(stack, tmp_path):
-    write_files(folder := tmp_path / "my env", {"pyvenv.cfg": "old"})
+    write_files(folder := tmp_path / "my env", {"pyvenv.cfg": "old", "thesis/main.tex": "mine"})
     command = [sys.executable, "-m", "envkit", "env", stack.path, folder, "--force"]
     with subprocess.Popen(command, env=os.environ | {k: str(v) for k, v in stack.env.items()}) as child:
         while child.poll() is None and not list(tmp_path.glob(".envkit.*/*/python")):
@@ -80,7 +80,7 @@ def test_the_old_environment_stands_until_the_new_one_is_complete(stack, tmp_pat
         child.kill()
     assert (folder / "pyvenv.cfg").read_text() == "old"
     envkit("env", stack.path, folder, "--force", env=stack.env)
-    assert list(tmp_path.iterdir()) == [folder]
+    assert list(tmp_path.iterdir()) == [folder] and (folder / "thesis/main.tex").read_text() == "mine"
     assert subprocess.check_output([folder / "bin/plain"], text=True) == "ran\n"
     assert subprocess.run(["grep", "-rIlF", ".envkit.", folder]).returncode == 1
 

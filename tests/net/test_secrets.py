@@ -2,15 +2,17 @@
 
 import pytest
 
+from envkit import Stack
 from envkit.in_image.common import redaction
 from envkit.in_image.common.redaction import holds_token, redact
 from envkit.model.config import Config
 from envkit.net import http
 from envkit.net.addresses import Addresses
 from envkit.render.addresses import address_words, public_addresses
-from envkit.support.errors import FetchError
+from envkit.support.errors import FetchError, InputError
 from tests.builder.faults.harness import mirror
 from tests.helpers import envkit
+from tests.helpers.stacks import define
 
 SECRET = "Zk3x9Qm2Lp7w"
 
@@ -76,6 +78,21 @@ def test_an_address_with_a_token_is_a_build_secret_only(rest):
     text = public_addresses(addresses, ["pypi"])
     assert SECRET[:4] not in text and "\npypi=" not in text and "build secret `mirrors`" in text
     assert address_words(addresses, ["pypi"]) == [f"pypi=https://mirror.example/{rest.rstrip('/')}"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"env": {"HF_TOKEN": "hf_" + SECRET * 3}},
+        {"env": {"PIP_INDEX_URL": f"https://me:{SECRET}@index.invalid/simple"}},
+        {"index": [{"name": "own", "url": f"https://index.invalid/simple?private_token={SECRET}"}]},
+        {"dependencies": [f"a @ https://files.invalid/a-1-py3-none-any.whl?X-Amz-Signature={SECRET}"]},
+    ],
+)
+def test_a_token_in_a_definition_is_not_locked(keys, cache, tmp_path):
+    with pytest.raises(InputError, match="would reach the lock") as refusal:
+        Stack.open(define(tmp_path, **keys), cache=cache).lock()
+    assert SECRET not in str(refusal.value) and not (tmp_path / "stack.lock").exists()
 
 
 def test_a_malformed_urls_error_has_no_piece_of_its_password():
