@@ -9,7 +9,7 @@ from envkit.api.opening import cache_for
 from envkit.images.file import FileImage
 from envkit.images.interface import AnyImage
 from envkit.images.origins import LockAlone, Origin, find_origin, lock_origin
-from envkit.images.projects import with_projects
+from envkit.images.projects import with_content, with_projects
 from envkit.model import requirement_chains
 from envkit.model.lock import Kind, Lock
 from envkit.model.locked import require_all_current
@@ -244,7 +244,7 @@ class Stack:
         """Writes a Dockerfile, an Apptainer definition and a flake. Returns the files' paths under `out`."""
         from envkit.render.folder import render
 
-        image = self._built(platform)
+        image = self._image(platform).built_from(with_content)
         return render(image.locked, Path(out), self.cache, [image.info.platform] if platform else None)
 
     def stale_renders(self, out: StrPath, *, platform: str | None = None) -> dict[str, str]:
@@ -254,7 +254,10 @@ class Stack:
         # Opened offline, so that a missing lock is not made.
         image = self._origin.image(cache_for(self.cache, offline=True), platform or self._platform)
         return stale_files(
-            with_projects(image).locked, Path(out), self.cache, [image.info.platform] if platform else None
+            image.built_from(with_content).locked,
+            Path(out),
+            self.cache,
+            [image.info.platform] if platform else None,
         )
 
     def bundle(

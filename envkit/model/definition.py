@@ -49,6 +49,8 @@ class Index(Described):
     url: Url
     explicit: bool = False
     """Serve only the packages that `sources` assigns to this index."""
+    default: bool = False
+    """Take none of the image's packages from PyPI. List such an index last."""
 
 
 class Origin(Described):
@@ -124,9 +126,11 @@ class Definition(Described):
     """An envkit stack. Keys that uv also has mean what they mean there."""
 
     format: int = FORMAT
+    """The version of this file format."""
     extends: Text | None = None
     """A shipped name, or the path of another definition."""
     description: Text = ""
+    """Shown by `envkit list`, and a label of the image. Not inherited."""
     untested: bool = False
     """Marks the stack in `envkit list`. Not inherited."""
     python: str | None = None
@@ -134,16 +138,21 @@ class Definition(Described):
     cuda: str | None = None
     """The toolkit, such as "13.0". By default `lock` takes the one that the packages are built for."""
     platforms: tuple[Platform, ...] = ()
+    """The CPUs to lock and build for: "x86_64", "aarch64" or both."""
     gpus: tuple[GpuTarget, ...] = ()
     """Targets such as "sm_90", "sm_90a" and "sm_80+ptx", or names such as "h100"."""
     exclude_newer: str | None = None
-    """Ignore Python and conda packages uploaded after this date, in UTC."""
+    """Ignore Python and conda packages uploaded after this time. A date means the end of that day in UTC."""
     prerelease: Annotated[Literal["allow", "disallow", "if-necessary", "explicit"] | None, AnyCase] = None
+    """When pre-releases may be locked."""
     dependencies: tuple[RequirementText, ...] = ()
     """Python requirements, such as "torch==2.11.0"."""
     override_dependencies: tuple[RequirementText, ...] = ()
+    """Requirements that replace all that any package asks of these names."""
     constraint_dependencies: tuple[RequirementText, ...] = ()
+    """Bounds that hold for a package if something needs it."""
     exclude_dependencies: tuple[PackageName, ...] = ()
+    """Packages to leave out, whatever needs them."""
     no_binary_package: tuple[PackageName, ...] = ()
     """Packages to build from source even if a wheel exists."""
     index: tuple[Index, ...] = ()
@@ -155,10 +164,11 @@ class Definition(Described):
     patches: dict[PackageName, tuple[Text, ...]] = Field(default_factory=dict)
     """Patch files for a package that is built from source, applied with `patch -p1`."""
     debian: Annotated[Literal["bookworm", "trixie"], AnyCase] = "bookworm"
+    """The release under the image: bookworm has glibc 2.36 and gcc 12, trixie glibc 2.41 and gcc 14."""
     profile: Annotated[Literal["training", "minimal"], AnyCase] = "training"
-    """"minimal" leaves out the C compiler, RDMA libraries, shell tools, and Python's SQLite and Tk."""
+    """"minimal" leaves out gcc, git, the RDMA libraries, shell tools, and Python's SQLite and Tk."""
     system_packages: tuple[DebianName, ...] = ()
-    """Debian packages to add to the image."""
+    """Debian packages to add to the image. They are unpacked, and their install scripts do not run."""
     apt_repositories: tuple[AptRepository, ...] = ()
     """More places to take `system-packages` from."""
     conda_packages: tuple[
@@ -166,6 +176,7 @@ class Definition(Described):
     ] = ()
     """Programs from conda-forge, such as "ffmpeg" or "ffmpeg >=7"."""
     programs: dict[ProgramName, Program] = Field(default_factory=dict)
+    """make, autotools or CMake projects to build, and to install under /usr/local."""
     files: dict[ImagePath, Text] = Field(default_factory=dict)
     """A path in the image, to a file or folder beside the definition."""
     compilers: bool = False
@@ -177,7 +188,7 @@ class Definition(Described):
     provided: tuple[PackageName, ...] = ()
     """Python packages of `base` to keep, and to compile against."""
     env: dict[VariableName, Text] = Field(default_factory=dict)
-    """Variables of the image. Their values are plain text."""
+    """Variables of the image. Their values are plain text, so `$NAME` is not expanded."""
     prepend_env: dict[VariableName, tuple[SearchFolder, ...]] = Field(default_factory=dict)
     """Folders that go before the image's own value of a variable such as PATH."""
     command: tuple[Text, ...] = ()

@@ -36,6 +36,6 @@ def test_every_command_does_what_the_page_says(tmp_path):
         "torch → sympy → mpmath",
         "zlib.h: No such file or directory",
         "rank 1 counts",
-        "\n20\n",
+        "Reproduced.",
     ):
         assert promised in said
