@@ -27,16 +27,23 @@ def checkouts_of(lock: Lock, lock_path: Path) -> tuple[Path, ...]:
 
 def with_projects(image: AnyImage) -> AnyImage:
     """The image that `build` makes: with the projects in it, as their folders are now."""
-    return image.built_from(with_content)
+    return image.built_from(_with_commit)
+
+
+def _with_commit(builder: "Builder") -> Locked:
+    from envkit.support.project_files import commit_of
+
+    if (locked := with_content(builder)) is builder.locked:
+        return locked
+    return replace(locked, lock=locked.lock.model_copy(update={"commit": commit_of(locked.checkouts[0])}))
 
 
 def with_content(builder: "Builder", names: Collection[str] = ()) -> Locked:
-    """Of the projects `names`, or else of all, with their commit."""
+    """Of the projects `names`, or else of all. Build files stop here, since a commit cannot name itself."""
     locked, lock = builder.locked, builder.lock
     if not locked.checkouts or not any(source.is_left_out for source in lock.sources):
         return locked
     from envkit.resolve.projects import read_project
-    from envkit.support.project_files import commit_of
 
     def filled(source: Source) -> Source:
         if not source.is_left_out or (names and source.name not in names):
@@ -54,5 +61,4 @@ def with_content(builder: "Builder", names: Collection[str] = ()) -> Locked:
 
     with builder.cache.in_use():
         sources = tuple(map(filled, lock.sources))
-    commit = "" if names else commit_of(locked.checkouts[0])
-    return replace(locked, lock=lock.model_copy(update={"sources": sources, "commit": commit}))
+    return replace(locked, lock=lock.model_copy(update={"sources": sources}))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from envkit.model.lock import Lock, Settings
+from envkit.model.lock import Lock, Settings, Use
 from envkit.model.lock_file import dump_locks, lock_environments, parse_lock, read_lock_text
 from envkit.model.stack import LoadedStack
 from envkit.model.uv_lock import uv_lock_of, uv_pins
@@ -17,6 +17,7 @@ from envkit.resolve.projects import lock_projects, without_content
 from envkit.store.cache import Cache
 from envkit.support.errors import InputError
 from envkit.support.files import write_text
+from envkit.support.wording import some
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ def resolve_all(
         except InputError as error:
             where = f"In the environment {name}: " if name else ""
             raise InputError(where + error.message, remedy=error.remedy, cause=error.cause) from None
+        _require_no_public_package(lock, stacks[name])
         return without_content(lock).model_copy(update={"inputs": stacks[name].described_inputs()})
 
     for name in stacks:
@@ -75,6 +77,19 @@ def resolve_all(
         log.info("%s", line)
     # A lock of format 2 stays while nothing in it changes, so that its images keep their digests.
     return old if {name: _in_format_2(lock) for name, lock in locks.items()} == old else locks
+
+
+def _require_no_public_package(lock: Lock, stack: LoadedStack) -> None:
+    """An index that is the `default` replaces PyPI, where anyone may publish a name that it lacks."""
+    if not (index := next((it for it in stack.definition.index if it.default), None)):
+        return
+    files = [(it.name, it) for cpu in lock.stack.platforms for it in lock.select(Use.image(cpu), "wheel")]
+    archives = [(it.name, it.archive) for it in lock.sources if it.archive]
+    if public := sorted({name for name, file in (*files, *archives) if file.origin == "pypi"}):
+        raise InputError(
+            f"{stack.path}: the default index, {index.name}, does not have {some(public)}.",
+            remedy="Put it there, or drop `default = true` from that index to take it from PyPI.",
+        )
 
 
 def _in_format_2(lock: Lock) -> Lock:

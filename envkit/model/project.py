@@ -175,6 +175,7 @@ def _uv_settings(local: LocalSources) -> tuple[dict[str, Any], list[str]]:
         "override-dependencies": uv.override_dependencies,
         "constraint-dependencies": uv.constraint_dependencies,
         "exclude-dependencies": uv.exclude_dependencies,
+        "no-binary-package": options.no_binary_package,
     }
     if options.prerelease:
         keys["prerelease"] = options.prerelease.lower().removesuffix("-or-explicit")
@@ -192,6 +193,7 @@ def _index_name(index: UvIndex, indexes: dict[str, dict[str, Any]]) -> str:
         while any(other["name"] == name for other in indexes.values()):
             name += "-2"
         indexes[index.url] = {"name": name, "url": index.url, "explicit": index.explicit}
+        indexes[index.url]["default"] = index.default and not index.explicit
     return str(indexes[index.url]["name"])
 
 

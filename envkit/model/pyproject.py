@@ -61,6 +61,7 @@ class Uv(Foreign):
     exclude_dependencies: tuple[str, ...] = ()
     dev_dependencies: tuple[str, ...] = ()
     default_groups: tuple[str, ...] | str = ("dev",)
+    no_binary_package: tuple[str, ...] = ()
     no_build_isolation: bool = False
     no_build_isolation_package: tuple[str, ...] = ()
     environments: tuple[str, ...] | str = ()

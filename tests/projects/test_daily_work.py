@@ -93,6 +93,10 @@ def test_two_clones_of_one_commit_build_one_digest_that_verifies(project, tmp_pa
     assert ours["digest"] == theirs["digest"]
     assert Image.open(ours["path"]).info.labels["envkit.project.commit"] == git(clone, "rev-parse", "HEAD")
     envkit("verify", ours["path"], cwd=clone)
+    envkit("render", "--out=deploy", cwd=project)
+    git(project, "add", "deploy")
+    git(project, "commit", "-qm", "Render")
+    envkit("render", "--check", "--out=deploy", cwd=project)
 
     replace_in(clone / "src/lab/cli.py", "first", "second")
     assert envkit("run", theirs["path"], "lab", cwd=clone).stdout.startswith("first sm_90")

@@ -53,6 +53,17 @@ def test_a_package_has_one_version_unless_the_requirements_forbid_it(index, tmp_
         Stack.open(path).lock(check=True)
 
 
+def test_a_name_that_the_default_index_lacks_is_not_taken_from_the_public_one(index, tmp_path):
+    index.add(wheel("ours", "9"), wheel("typo", "9"))
+    with running_index() as private:
+        private.add(wheel("ours", "1"))
+        more = f'[[tool.uv.index]]\nurl = "{private.url}"\ndefault = true'
+        stack = Stack.open(write_project(tmp_path, ["ours"], more, build=""))
+        assert stack.lock().python_versions(host_cpu()) == {"ours": "1"}
+        with pytest.raises(InputError, match="does not have typo"):
+            stack.add(["typo"])
+
+
 @pytest.mark.slow
 def test_two_torches_and_both_cpus_lock_once_and_each_builds(tmp_path):
     (other,) = set(CPUS) - {host_cpu()}
