@@ -25,7 +25,9 @@ _COMPILER_ERROR = re.compile(
     r": (fatal |catastrophic )?error( #\S+)?:|undefined reference to|^(\*\*\* )?CMake Error|ld: cannot |"
     r"\b(nvcc|nvlink|ptxas|fatbinary)\b.*\b(fatal|error) +:|^error\[E\d+\]"
 )
-_END_OF_CMAKE_MESSAGE = re.compile(r"Call Stack|-- |CMake (Error|Warning)|Traceback|error: |\*\*\* ")
+_END_OF_CMAKE_MESSAGE = re.compile(
+    r"Call Stack|-- |CMake (Error|Warning)|Traceback|error: |(g?make\S* )?\*\*\* "
+)
 _PYTHON_ERROR = re.compile(r"^([\w.]*(Error|Exception)\b|error: )")
 _MAKE_ERROR = re.compile(r"^(g?make(\[\d+\])?|\S*[Mm]akefile:\d+): \*\*\* ")
 

@@ -105,7 +105,13 @@ def survey(source: Path, subdirectory: str, defines: Mapping[str, str]) -> Surve
         if not (top / "CMakeLists.txt").is_file():
             top = min(cmake_files, key=lambda path: (path.suffix == ".cmake", len(path.parts))).parent
         cmake = Project(source, top, {"SKBUILD": "2"} | known | dict(defines))
-        switches, downloads = [f"-D{name}=ON" for name in cmake.off], cmake.downloads
+        # A project that starts CUDA itself is not switched by the options of what it vendors.
+        top_text = _text(top / "CMakeLists.txt")
+        starts_cuda = re.search(r"(?i)(enable_language|check_language|project)\s*\([^)]*\bCUDA\b", top_text)
+        off = [
+            name for name in cmake.off if not starts_cuda or re.search(rf"\b{re.escape(name)}\b", top_text)
+        ]
+        switches, downloads = [f"-D{name}=ON" for name in off], cmake.downloads
     switches += [f"{name}={value or '1'}" for name, value in variables.items() if name != "FORCE_CUDA"]
     return Survey(
         has_kernels=any(path.suffix == ".cu" for path in files),

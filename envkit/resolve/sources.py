@@ -30,7 +30,7 @@ from envkit.support.wording import some
 log = logging.getLogger(__name__)
 
 _FACTS_VERSION = 3
-_SURVEY_VERSION = 1
+_SURVEY_VERSION = 2
 
 
 def lock_git(

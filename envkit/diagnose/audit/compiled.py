@@ -12,6 +12,7 @@ from envkit.diagnose.audit.inventory import Binary, Inventory
 from envkit.diagnose.finding import Finding
 from envkit.in_image.common import layout
 from envkit.model.build_needs import switch_line
+from envkit.model.fields import requirement_name
 from envkit.model.lock import Lock, Source
 from envkit.model.platforms import marker_environment
 from envkit.model.recipe import Recipe
@@ -83,10 +84,12 @@ def _requirements(texts: list[str], environment: dict[str, str]) -> Iterator[Req
 
 
 def _missing_requirements(source: Source, metadata: str, lock: Lock, inventory: Inventory) -> list[str]:
-    """What locking knew of is left alone, since the definition may have excluded or overridden it."""
+    """What locking knew of is left alone, and so is what the definition excludes or overrides."""
     cpu = inventory.subject.cpu
     environment, versions = marker_environment(cpu, lock.stack.python), lock.python_versions(cpu)
     known = {it.name for it in _requirements(list(source.requires_dist), environment)}
+    if stated := lock.stack.requirements:
+        known.update(stated.exclude_dependencies, map(requirement_name, stated.override_dependencies))
     # A base image has packages that the lock does not list.
     known.update(name for records in inventory.records.values() for name in records if name not in versions)
     built = _requirements(email.message_from_string(metadata).get_all("Requires-Dist", []), environment)
