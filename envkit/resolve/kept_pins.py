@@ -44,6 +44,8 @@ class KeptPins:
         self.names = {wheel.name for wheel in self.wheels} | {source.name for source in self.sources}
         recipes = self.lock.recipes if self.lock and not frozen else {}
         self.no_binary = {name for name, recipe in recipes.items() if recipe.build.no_binary}
+        if self.lock and self.lock.stack.requirements:
+            self.no_binary.update(self.lock.stack.requirements.no_binary_package)
         self._searched = {f"index:{name}" for name in old.stack.searched_indexes} if old else set()
         self._origins = {
             name: file.origin
