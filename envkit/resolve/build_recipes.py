@@ -13,7 +13,7 @@ from envkit.model.build_needs import is_product, needs
 from envkit.model.definition import Definition
 from envkit.model.lock import Package, Source
 from envkit.model.platforms import Cpu
-from envkit.model.recipe import Recipe
+from envkit.model.recipe import Recipe, Runtime
 from envkit.resolve import index_files
 from envkit.resolve.build_survey import Survey
 from envkit.resolve.file_choice import FileChoice
@@ -24,6 +24,8 @@ from envkit.store.downloads import Downloader
 log = logging.getLogger(__name__)
 
 _NATIVE = re.compile(r"\.(so(\.\d+)*|cubin|fatbin|ptx)$")
+_INCIDENTAL = 0.02
+"""Up to this share of an indirect dependency's files, kernels are taken for an optional feature."""
 
 
 def names_in(requirements: Iterable[str]) -> set[str]:
@@ -55,13 +57,13 @@ class Inference:
                     everywhere = all(isinstance(other.get(name), Source) for other in images.values())
                     implied = self._of_source(found, "" if everywhere else f"; platform_machine == '{cpu}'")
                     again |= bool(implied and implied["runtime"]["requires"])
-                else:
-                    implied = self._of_wheel(found, files(cpu)) if found.filename.endswith("-any.whl") else {}
-                    again |= "build" in implied
-                self._recipes.imply(name, Recipe.model_validate(implied))
+                    self._recipes.imply(name, Recipe.model_validate(implied))
+                elif found.filename.endswith("-any.whl") and self._has_only_kernel_sources(found):
+                    again |= self._supply_kernels(found, files(cpu))
         return again
 
-    def _of_wheel(self, wheel: Package, files: FileChoice) -> dict[str, Any]:
+    def _has_only_kernel_sources(self, wheel: Package) -> bool:
+        """It also warns of a wheel that has nothing at all."""
         paths = read_contents([wheel], self._downloader)[wheel].files
         if not paths and not read_wheel(wheel, self._downloader, read_metadata).get_all("Requires-Dist"):
             log.warning(
@@ -69,15 +71,24 @@ class Inference:
                 "If you need it, give `sources.%s` the index or the repository that has the real one.",
                 *(wheel.name, wheel.version, wheel.name),
             )
-        has_kernels = any(path.endswith(".cu") and is_product(path) for path in paths)
-        is_stated = self._recipes.stated(wheel.name).runtime.nvcc is not None
-        if not has_kernels or is_stated or any(map(_NATIVE.search, paths)):
-            return {}
-        if self._source_compiles(wheel, files):
+        if self._recipes.stated(wheel.name).runtime.nvcc is not None or any(map(_NATIVE.search, paths)):
+            return False
+        kernels = sum(path.endswith(".cu") and is_product(path) for path in paths)
+        is_asked_for = wheel.name in names_in(self._definition.dependencies)
+        return kernels > (0 if is_asked_for else _INCIDENTAL * len(paths))
+
+    def _supply_kernels(self, wheel: Package, files: FileChoice) -> bool:
+        """True if its source is to replace it. A wheel that is locked already stays."""
+        is_kept = any(
+            isinstance(it, Package) and it.sha256 == wheel.sha256 for it in files.kept_files(wheel.name)
+        )
+        if not is_kept and self._source_compiles(wheel, files):
             log.info("The wheel of %s has only the source of its kernels, so envkit compiles it.", wheel.name)
-            return {"build": {"no-binary": True}}
+            self._recipes.without_wheel.add(wheel.name)
+            return True
         log.info("%s compiles its kernels as it runs, so the image keeps its compilers.", wheel.name)
-        return {"runtime": {"nvcc": True}}
+        self._recipes.imply(wheel.name, Recipe(runtime=Runtime(nvcc=True)))
+        return False
 
     def _source_compiles(self, wheel: Package, files: FileChoice) -> bool:
         if wheel.origin in ("url", "local"):
@@ -110,7 +121,6 @@ class Inference:
                 "requires": build,
                 "env": found.variables,
                 "downloads": found.downloads,
-                "no-binary": source.name in self._definition.no_binary_package,
             },
             "runtime": {
                 "requires": [name + marker for name in runtime if name not in present],

@@ -18,6 +18,8 @@ class Recipes:
         self._values = placeholders(python, definition.cuda, definition.gpus)
         self._parsed: dict[str, Recipe] = {}
         self._implied: dict[str, Recipe] = {}
+        self.without_wheel: set[str] = set()
+        """Packages whose wheel turned out to lack its kernels."""
         self.files: dict[str, str] = {}
         """The texts that `embed` and `copy` were asked for."""
 
@@ -33,7 +35,7 @@ class Recipes:
         """Whether the package's wheels are passed over."""
         definition = self._stack.definition
         is_asked = definition.patches.get(name) or name in definition.no_binary_package
-        return bool(is_asked) or self.get(name).build.no_binary
+        return bool(is_asked) or name in self.without_wheel or self.get(name).build.no_binary
 
     def stated(self, name: str) -> Recipe:
         """An empty recipe for a package that has none."""

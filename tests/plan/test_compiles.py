@@ -51,3 +51,13 @@ def test_either_cpu_builds_for_either_with_its_own_compilers(host, target):
     assert host in files["nvidia-cuda-nvcc"] and host in files["ninja"]
     assert target in files["torch"]
     assert root.finish["emulate"] == ("" if host == target else target)
+
+
+@pytest.mark.parametrize(("torch", "standard"), [("2.13.1", "0"), ("2.14.0+cu130", "20"), ("2.15.0a0", "20")])
+def test_the_wrappers_raise_the_standard_from_torch_2_14_on(torch, standard):
+    packages = [
+        it.model_copy(update={"version": torch}) if it.name == "torch" else it for it in MAMBA.packages
+    ]
+    files = compile_of(MAMBA.model_copy(update={"packages": tuple(packages)})).root.finish["files"]
+    for wrapper in ("/usr/local/bin/g++", "/usr/local/cuda/bin/nvcc"):
+        assert files[wrapper].split()[-3:-1] == ["x86-64-v3", standard]

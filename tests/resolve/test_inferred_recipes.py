@@ -26,15 +26,23 @@ def test_a_source_gets_the_libraries_that_it_loads_into_its_image(index, resolve
 
 def test_a_wheel_with_uncompiled_kernels_gives_way_to_a_source_that_compiles_them(index, resolve, tmp_path):
     index.add(wheel("jit", "1", files=UNCOMPILED), sdist("jit", "1", EXTENSION | {"kernel.cu": ""}))
-    assert names(resolve(dependencies=["jit"])) == ([], ["jit"])
+    assert names(old := resolve(dependencies=["jit"])) == ([], ["jit"])
+    assert resolve(old, dependencies=["jit"]) == old
     write_files(tmp_path, {"packages/jit/recipe.toml": "runtime.nvcc = false"})
     assert names(resolve(dependencies=["jit"])) == (["jit"], [])
+
+
+def test_one_kernel_in_a_large_indirect_dependency_is_optional(index, resolve):
+    files = UNCOMPILED | {f"jit/{number}.py": "" for number in range(60)}
+    index.add(wheel("top", "1", ["jit"]), wheel("jit", "1", files=files), sdist("jit", "1", EXTENSION))
+    assert names(resolve(dependencies=["top"])) == (["jit", "top"], [])
 
 
 def test_no_binary_package_takes_the_source(index, resolve):
     index.add(wheel("both", "1"), sdist("both", "1", {"setup.py": "setup(name='both')"}), wheel("only", "1"))
     old = resolve(dependencies=["both"])
-    assert names(resolve(old, dependencies=["both"], no_binary_package=["Both"])) == ([], ["both"])
+    assert names(old := resolve(old, dependencies=["both"], no_binary_package=["Both"])) == ([], ["both"])
+    assert names(resolve(old, dependencies=["both"])) == (["both"], [])
     with pytest.raises(Exception, match="no source archive to build"):
         resolve(dependencies=["only"], no_binary_package=["only"])
 
