@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.cluster.test_slurm import ask, until
 from tests.helpers import envkit, envkit_json
 from tests.helpers.hello import hello_image
 from tests.helpers.libraries import write
+from tests.helpers.projects import write_project
 from tests.helpers.slurm import slurm
 
 ENVKIT = (sys.executable, "-m", "envkit")
@@ -186,3 +188,16 @@ def test_check_blames_no_healthy_node_of_a_job_that_counts_its_gpus_together(gpu
     arguments = ("check", hello_image("sif"), "--slurm", "-N2", "--no-gpu", "--directive=--gpus=4")
     env = gpu_cluster | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     assert envkit_json(*arguments, env=env, status=1)["bad_nodes"] == ["node2"]
+
+
+@pytest.mark.slow
+def test_a_projects_saved_script_builds_its_image_and_imports_the_snapshot(cluster, tmp_path):
+    write_project(tmp_path, table=f'[tool.envkit.env]\nMADE = "{time.time()}"\n')
+    module = write(tmp_path / "src/lab/__init__.py", "print('old')")
+    done = envkit(
+        "job", "--snapshot", "--out=job.sh", "python", "-c", "import lab", env=cluster, cwd=tmp_path
+    )
+    assert "will build the image first" in done.stderr
+    module.write_text("print('new')")
+    job = ask(cluster, "sbatch", "--parsable", "--hold", f"--chdir={tmp_path}", tmp_path / "job.sh").strip()
+    assert release(cluster, tmp_path, job).endswith("\nold\n")

@@ -112,8 +112,7 @@ def submit_and_wait(script: str, name: str, site: Site) -> JobOutcome:
     with cancelled_on_error([job]):
         states = wait([job])[job]
     failed = [state for state in states if state.status]
-    if failed and len(states) > 1:
-        indexes = some([str(state.index) for state in failed])
+    if len(states) > 1 and (indexes := some([str(state.index) for state in failed if state.index >= 0])):
         log.warning("%d of the array's %d tasks failed: %s.", len(failed), len(states), indexes)
     first = (failed or states)[0]
     return JobOutcome(job, first.status, first.logs, _CAUSES.get(first.state, ""))
