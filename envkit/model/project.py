@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import is_normalized_name
 
 from envkit.model.definition import Definition
 from envkit.model.foreign import only_where, parse_requirement
@@ -73,6 +74,7 @@ def project_layer(
 ) -> ProjectLayer:
     """`own` is the project's `[tool.envkit]` table."""
     lists, known = file.lists(), Groups(file.content, file.path)
+    _require_name(file)
     if "" not in lists and file.content.project and "dependencies" not in own.model_fields_set:
         raise InputError(
             f"{file.path}: project.dependencies is dynamic, and locking runs none of the project's code.",
@@ -96,6 +98,15 @@ def project_layer(
         else:
             keys["sources"][name] = {"path": str(project.folder)}
     return ProjectLayer(Definition.parse(keys, file.path), projects, unread)
+
+
+def _require_name(file: ProjectFile) -> None:
+    """Without one, the project would be left out of its own image."""
+    if (file.content.project or _is_installed(file, file)) and not is_normalized_name(file.name):
+        raise InputError(
+            f"{file.path}: project.name: the project needs a name of ASCII letters, digits and hyphens.",
+            remedy='Write it under [project], such as `name = "lab"`.',
+        )
 
 
 def _require_known(key: str, names: Iterable[str], known: Collection[str], file: ProjectFile) -> None:

@@ -91,6 +91,12 @@ def test_a_fault_is_named(tmp_path, more, table, message):
         definition(write_project(tmp_path, ["six"], more, table))
 
 
+def test_a_project_with_no_name_is_not_left_out_in_silence(tmp_path):
+    replace_in(path := write_project(tmp_path), 'name = "lab"', "")
+    with pytest.raises(InputError, match="needs a name"):
+        definition(path)
+
+
 def test_the_project_is_found_from_a_folder_in_it_past_a_member(tmp_path, monkeypatch):
     write_project(tmp_path, table="[tool.envkit.environments.serve]\n")
     write_files(tmp_path, {"part/pyproject.toml": pyproject("part"), "part/src/a.py": ""})

@@ -48,6 +48,13 @@ def test_a_package_has_one_version_unless_the_requirements_forbid_it(index, tmp_
     assert [it["split"] for it in versions(lock, "", "serve")] == ["3", "3"]
     assert Stack.open(lock, environment="serve").why("more") == [["more"]]
 
+    sound = lock.read_text()
+    line = next(line for line in sound.splitlines(keepends=True) if 'name = "more"' in line)
+    lock.write_text(sound.replace(line, f"<<<<<<< ours\n{line}=======\n>>>>>>> theirs\n"))
+    index.add(wheel("more", "2"))
+    Stack.open(path).lock()
+    assert lock.read_text() == sound
+
     define(tmp_path, dependencies=["free", "split>=2"])
     with pytest.raises(InputError, match="the environment 'serve' was removed"):
         Stack.open(path).lock(check=True)
