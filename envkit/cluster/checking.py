@@ -27,9 +27,7 @@ def check(source: AnyImage, settings: CheckSettings) -> check_report.Report:
         _refuse_cluster_settings(settings)
         report = run_checks(source, options, selection)
     if junit:
-        write_text(
-            Path(junit), check_report.junit(report, source.path.name if source.path else source.locked.name)
-        )
+        write_text(Path(junit), check_report.junit(report, source.name))
     return report
 
 

@@ -10,7 +10,6 @@ from envkit.images.interface import AnyImage
 from envkit.model import fabrics
 from envkit.model.config import Site
 from envkit.model.image_info import ImageInfo
-from envkit.model.lock_file import write_lock
 from envkit.store.cache import Cache
 from envkit.store.packing import Format
 from envkit.support.errors import InputError
@@ -71,30 +70,9 @@ def image_for_job(image: AnyImage, site: Site) -> JobImage:
             f"{site.runtime} jobs start an image in the {formats[0]} format, and {image.path} is not one.",
             remedy=f"Give the stack instead, or make one with `envkit build STACK --format {formats[0]}`.",
         )
-    if image.path:
-        return JobImage(image.frozen().reference, image.info, image.needs(), original)
-    words = ("build", str(_lock_copy(image, original)), f"--platform={image.info.platform}")
-    build = (*envkit_command(image.cache), *words, f"--format={formats[0]}", f"--out={original.parent}")
-    return JobImage(original, image.info, image.needs(), original, build)
-
-
-def keep_inputs(image: AnyImage, path: Path) -> list[Path]:
-    """Saves a stack's lock and local files, so that a job can build `path` after they have changed.
-
-    Returns the cache entries that this build needs.
-    """
-    if image.path or image.cache.read_only:
-        return []
-    builder = image.builder()
-    write_lock(builder.lock, _lock_copy(image, path))
-    if path.exists():
-        return []
-    builder.downloader.fetch_all(file for file in builder.plan.downloads() if file.origin == "local")
-    return builder.inputs()
-
-
-def _lock_copy(image: AnyImage, path: Path) -> Path:
-    return path.with_name(f"{image.locked.name}.lock")
+    words = image.build_words(formats)
+    build = (*envkit_command(image.cache), *words) if words else ()
+    return JobImage(image.frozen().place(formats) or original, image.info, image.needs(), original, build)
 
 
 def own_paths(image: AnyImage, path: Path) -> list[str]:

@@ -13,7 +13,7 @@ from envkit.check.checks import Selection
 from envkit.cluster.check import check_nodes
 from envkit.cluster.failure import explain_job
 from envkit.cluster.hooks import LAUNCHERS
-from envkit.cluster.image import FORMATS, JobImage, image_for_job, keep_inputs, own_paths
+from envkit.cluster.image import FORMATS, JobImage, image_for_job, own_paths
 from envkit.cluster.job import Job
 from envkit.cluster.review import review_job
 from envkit.cluster.schedulers import SCHEDULERS
@@ -183,5 +183,5 @@ def _plan(
     return (
         image,
         job,
-        [image.path, *(bind.host for bind in container.binds), *keep_inputs(source, image.path)],
+        [image.path, *(bind.host for bind in container.binds), *source.keep_inputs(FORMATS[site.runtime])],
     )

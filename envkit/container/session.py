@@ -49,7 +49,7 @@ def run_prepared(image: Prepared, command: Sequence[str], cache: Cache, options:
     container = describe(image.info, paths_in(root), options, cache.config, here=True)
     cwd, env = container.workdir, _variables(container)
     binds, own = _host_binds(container, container.binds_for(runner.name))
-    with cache.scratch("host") as scratch:
+    with cache.small_scratch("host") as scratch:
         if not env.get("HOME"):
             home = host.home_bind(scratch)
             binds.append(past_links(home, binds))

@@ -30,11 +30,11 @@ def lay_over(image: AnyImage, options: RunOptions) -> tuple[AnyImage, RunOptions
 
             image = image.built_from(lambda builder: buildable(builder, options.editable))
             overlays += recompiled(image.builder(), options.editable)
-        if not image.path and image.locked.checkouts:
+        if image.checkouts:
             from envkit.overlays.projects import editable_projects
 
             overlays += editable_projects(image.builder())
-            options = _with_checkouts(options, image.locked.checkouts)
+            options = _with_checkouts(options, image.checkouts)
         if options.with_packages:
             overlays.append(_additions(image, options.with_packages))
         if not overlays:

@@ -26,7 +26,7 @@ class Bubblewrap:
     name: str = "bubblewrap"
 
     def run(self, sandbox: Sandbox, output: IO[bytes] | None = None) -> int:
-        with self.cache.scratch("run") as scratch:
+        with self.cache.small_scratch("run") as scratch:
             words = _options(sandbox, scratch / "root")
             if sandbox.isolated and output:
                 words.append("--new-session")

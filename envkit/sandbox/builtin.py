@@ -25,7 +25,10 @@ class Builtin:
 
     def run(self, sandbox: Sandbox, output: IO[bytes] | None = None) -> int:
         supervised = Supervised(sandbox.command) if sandbox.isolated and output is None else None
-        with self.cache.scratch("run") as scratch, tempfile.TemporaryFile(dir=scratch, buffering=0) as file:
+        with (
+            self.cache.small_scratch("run") as scratch,
+            tempfile.TemporaryFile(dir=scratch, buffering=0) as file,
+        ):
             mounts = make_skeleton(sandbox.root, sandbox.binds, scratch / "root")
             request = {
                 "root": os.path.realpath(scratch / "root"),

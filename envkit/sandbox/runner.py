@@ -41,6 +41,8 @@ class Workspace(Protocol):
 
     def scratch(self, label: str) -> AbstractContextManager[Path]: ...
 
+    def small_scratch(self, label: str) -> AbstractContextManager[Path]: ...
+
 
 class Runner(Protocol):
     name: str

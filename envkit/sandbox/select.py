@@ -87,7 +87,7 @@ def system_binds() -> tuple[Bind, ...]:
 
 def _proven(runner: Runner, cache: Workspace, isolated: bool) -> Runner:
     """Starts the host's own `env` in a container, since being installed says little."""
-    with cache.scratch("probe") as scratch:
+    with cache.small_scratch("probe") as scratch:
         (scratch / "root").mkdir()
         with (scratch / "log").open("wb") as output:
             status = runner.run(

@@ -6,6 +6,7 @@ from a skeleton: a copy of only those folders that gain an entry, with the rest 
 
 import os
 import shutil
+import stat
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
@@ -40,8 +41,10 @@ def make_skeleton(root: Path, binds: Iterable[Bind], folder: Path, writes: Itera
             if inside in mounted or inside in copied:
                 continue
             status = child.lstat()
-            small = child.is_file() and status.st_size < _COPIED_SIZE and not status.st_mode & 0o111
-            if small or child.is_symlink():
+            small = (
+                stat.S_ISREG(status.st_mode) and status.st_size < _COPIED_SIZE and not status.st_mode & 0o111
+            )
+            if small or stat.S_ISLNK(status.st_mode):
                 shutil.copy2(child, _on_host(folder, inside), follow_symlinks=False)
             else:
                 mounts.append(Bind(child, str(inside)))

@@ -9,8 +9,9 @@ import threading
 
 import pytest
 
+from envkit.store import kinds
+from envkit.store.prune import prune
 from envkit.support import parallel, shipped
-from envkit.support.errors import BuildError
 from tests.helpers import envkit, envkit_json, require
 from tests.helpers.engines import short_folder
 
@@ -103,15 +104,15 @@ def test_asking_for_more_threads_than_may_run_fails_and_leaves_none(monkeypatch)
 
 
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
-def test_a_file_system_with_no_locks_is_named(number, cache, monkeypatch):
+def test_a_file_system_with_no_locks_works(number, cache, monkeypatch):
     def refuse(*_):
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr("fcntl.flock", refuse)
-    for use in (cache.in_use(), cache.lock("kind", "key"), cache.scratch("label")):
-        with pytest.raises(BuildError, match="has no file locks") as refusal, use:
-            pass
-        assert "ENVKIT_CACHE_DIR" in refusal.value.remedy
+    with cache.in_use(), cache.lock("kind", "key"), cache.lock("kind", "key"), cache.scratch("a") as scratch:
+        entry = cache.entry(kinds.LOGS, "key", lambda staged: staged.write_text("whole"))
+        prune(cache, max_size=0)
+        assert entry.read_text() == "whole" and scratch.exists()
 
 
 @pytest.mark.parametrize(
