@@ -19,9 +19,8 @@ from envkit.sandbox.engines import failure_reason
 from envkit.sandbox.runner import Bind, Runner, Sandbox
 from envkit.sandbox.select import select_runner
 from envkit.store.cache import Cache
-from envkit.store.downloads import Downloader
+from envkit.store.places import spared_by_systemd
 from envkit.store.roots import emulated_root
-from envkit.store.tools import Tools
 from envkit.support import progress
 from envkit.support.errors import BuildError
 
@@ -48,7 +47,9 @@ def prepared(image: AnyImage, options: RunOptions) -> Iterator[Prepared]:
         # An engine's daemon or setuid helper is another user, who cannot read this user's mount.
         mount = is_native and runner.name in ("bubblewrap", "builtin") and not _must_unpack()
         with image.opened(mount=mount) as root:
-            yield _from_root(image, root, runner)
+            ready = _from_root(image, root, runner)
+            with spared_by_systemd(ready.root.parent):
+                yield ready
 
 
 def _must_unpack() -> bool:
@@ -68,8 +69,7 @@ def _as_sif(image: AnyImage, options: RunOptions) -> Prepared | None:
 def _from_root(image: AnyImage, root: Path, runner: Runner) -> Prepared:
     info, cache = image.info, image.cache
     if info.platform != host_cpu():
-        tools = Tools(image.locked.lock, Downloader.of(cache, image.locked))
-        emulator = Bind(tools.emulator(), layout.EMULATOR)
+        emulator = Bind(image.builder().tools.emulator(), layout.EMULATOR)
         return Prepared(info, emulated_root(root, info.platform, cache), runner, emulator)
     if runner.name == "docker" and image.place(["oci"]):
         runner = _loaded_into_docker(image, f"envkit:{info.id}-{root.parent.name[-12:]}")

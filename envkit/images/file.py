@@ -51,6 +51,14 @@ class FileImage(AnyImage):
         lock = parse_lock(text, f"{path}: {IMAGE_LOCK}")
         return Locked(path.stem, lock, path.with_suffix(".lock"), foreign=True)
 
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def checkouts(self) -> tuple[Path, ...]:
+        return ()
+
     def needs(self) -> "Needs":
         from envkit.diagnose.doctor.subject import image_needs
 
@@ -67,7 +75,9 @@ class FileImage(AnyImage):
             yield root
 
     def place(self, formats: "Sequence[Format]") -> Path | None:
-        return self.path.resolve() if image_kind(self.path) in formats else None
+        # A frozen image may be a link out of the cache, and a hold goes by its name inside.
+        path = self.path if self.path.is_relative_to(self.cache.root) else self.path.resolve()
+        return path if image_kind(self.path) in formats else None
 
     def file(self, formats: "Sequence[Format]") -> Path | None:
         return self.place(formats)
@@ -78,6 +88,12 @@ class FileImage(AnyImage):
         if image_kind(self.path) == "folder" or self.cache.read_only:
             return self
         return replace(self, location=frozen_image(self.path, self.cache))
+
+    def build_words(self, formats: "Sequence[Format]") -> tuple[str, ...]:
+        return ()
+
+    def keep_inputs(self, formats: "Sequence[Format]") -> list[Path]:
+        return []
 
     def write_sif(self, folder: Path) -> Path:
         from envkit.formats.convert import sif_from_layout, sif_from_squashfs

@@ -49,6 +49,16 @@ class AnyImage(ABC):
     @abstractmethod
     def locked(self) -> Locked: ...
 
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """What a report calls it."""
+
+    @property
+    @abstractmethod
+    def checkouts(self) -> tuple[Path, ...]:
+        """The folders of the projects that it leaves out, so that a command imports them where they lie."""
+
     @abstractmethod
     def needs(self) -> "Needs":
         """What it asks of a machine."""
@@ -78,6 +88,14 @@ class AnyImage(ABC):
     @abstractmethod
     def frozen(self) -> "AnyImage":
         """The same image, whose `place` no later build replaces. A hold keeps that from `prune`."""
+
+    @abstractmethod
+    def build_words(self, formats: "Sequence[Format]") -> tuple[str, ...]:
+        """The arguments with which envkit writes the file at `place` later. Empty if nothing has to."""
+
+    @abstractmethod
+    def keep_inputs(self, formats: "Sequence[Format]") -> list[Path]:
+        """Saves what `build_words` reads, so that later edits change nothing. Returns it, for a hold."""
 
     @abstractmethod
     def write_sif(self, folder: Path) -> Path: ...

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from envkit.images.file import FileImage
 from envkit.images.interface import AnyImage, Sendable
 from envkit.model.image_info import ImageInfo
+from envkit.model.lock_file import write_lock
 from envkit.model.locked import Locked, choose_platform
 from envkit.model.platforms import CPUS, host_cpu
 from envkit.plan import make_plan
@@ -50,6 +51,14 @@ class StackImage(AnyImage):
     @property
     def locked(self) -> Locked:
         return self.source
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def checkouts(self) -> tuple[Path, ...]:
+        return self.source.checkouts
 
     def needs(self) -> "Needs":
         from envkit.diagnose.doctor.subject import lock_needs
@@ -105,6 +114,24 @@ class StackImage(AnyImage):
 
     def frozen(self) -> AnyImage:
         return self
+
+    def _lock_copy(self, formats: "Sequence[Format]") -> Path:
+        return self.place(formats).with_name(f"{self.name}.lock")
+
+    def build_words(self, formats: "Sequence[Format]") -> tuple[str, ...]:
+        lock = self._lock_copy(formats)
+        options = {"platform": self.info.platform, "format": formats[0], "out": lock.parent}
+        return ("build", str(lock), *(f"--{name}={value}" for name, value in options.items()))
+
+    def keep_inputs(self, formats: "Sequence[Format]") -> list[Path]:
+        if self.cache.read_only:
+            return []
+        write_lock(self.source.lock, self._lock_copy(formats))
+        if self.place(formats).exists():
+            return []
+        builder = self.builder()
+        builder.downloader.fetch_all(file for file in builder.plan.downloads() if file.origin == "local")
+        return builder.inputs()
 
     def write_sif(self, folder: Path) -> Path:
         return self.builder().build(["sif"], folder)[0].path

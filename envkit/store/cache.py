@@ -197,21 +197,14 @@ class Cache:
             else:
                 path.unlink()
 
-    @contextlib.contextmanager
-    def scratch(self, label: str) -> Iterator[Path]:
+    def scratch(self, label: str) -> contextlib.AbstractContextManager[Path]:
         """An empty private folder in `tmp`. If this run is killed, the next one here removes it."""
-        parent = self._made(Place.TMP, SCRATCH)
-        _remove_dead_scratch(parent)
-        while True:
-            path = parent / f"{label}-{uuid.uuid4().hex[:8]}"
-            with claim(Path(f"{path}.{writer_id()}{CLAIM}")) as mine:
-                if mine:
-                    try:
-                        path.mkdir(0o700)
-                        yield path
-                    finally:
-                        remove(path)
-                    return
+        return _scratch(self._made(Place.TMP, SCRATCH), label)
+
+    def small_scratch(self, label: str) -> contextlib.AbstractContextManager[Path]:
+        """For the many tiny files of each start. They stay out of the cache, on whatever disk that is."""
+        parent = None if self.config.tmp_dir else places.user_tmp()
+        return _scratch(parent, label) if parent else self.scratch(label)
 
     def in_use(self) -> contextlib.AbstractContextManager[None]:
         """Until the block ends, `prune` spares the entries that this object has used."""
@@ -219,6 +212,22 @@ class Cache:
         with contextlib.suppress(OSError):
             places.make_cache(self.root)
         return self._usage.marked(self.root)
+
+
+@contextlib.contextmanager
+def _scratch(parent: Path, label: str) -> Iterator[Path]:
+    _remove_dead_scratch(parent)
+    while True:
+        path = parent / f"{label}-{uuid.uuid4().hex[:8]}"
+        with claim(Path(f"{path}.{writer_id()}{CLAIM}")) as mine:
+            if mine:
+                try:
+                    path.mkdir(0o700)
+                    with places.spared_by_systemd(path):
+                        yield path
+                finally:
+                    remove(path)
+                return
 
 
 def leftover_beside(path: Path) -> Path:

@@ -1,6 +1,7 @@
 """Choosing the folder for all that is unpacked, and making envkit's folders private."""
 
 import contextlib
+import fcntl
 import os
 import stat
 import tempfile
@@ -44,10 +45,34 @@ def _inside(parent: Path, root: Path) -> Path:
     return parent / f"envkit-{os.geteuid()}-{sha256_json(str(root))[:8]}"
 
 
-def _node_folders(root: Path) -> list[Path]:
+def _temporary_folders() -> list[Path]:
     named = (os.environ.get(name, "") for name in ("SLURM_TMPDIR", "TMPDIR"))
-    parents = dict.fromkeys(it for it in (*named, "/tmp", "/var/tmp") if os.path.isabs(it))
-    return [_inside(Path(os.path.realpath(it)), root) for it in parents if os.path.isdir(it)]
+    found = (it for it in (*named, "/tmp", "/var/tmp") if os.path.isabs(it) and os.path.isdir(it))
+    return list(dict.fromkeys(Path(os.path.realpath(it)) for it in found))
+
+
+def _node_folders(root: Path) -> list[Path]:
+    return [_inside(parent, root) for parent in _temporary_folders()]
+
+
+def user_tmp() -> Path | None:
+    """A private folder on this node that belongs to no one cache."""
+    for parent in _temporary_folders():
+        with contextlib.suppress(OSError):
+            if not mounts.is_network(mounts.file_system(parent)):
+                require_own_tmp(folder := parent / f"envkit-{os.geteuid()}-starts")
+                return folder
+    return None
+
+
+@contextlib.contextmanager
+def spared_by_systemd(folder: Path) -> Iterator[None]:
+    """Its cleaner of old files in /tmp leaves alone a folder that is locked."""
+    with contextlib.ExitStack() as opened:
+        with contextlib.suppress(OSError):
+            opened.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        yield
 
 
 def tmp_folders(root: Path, configured: Path | None) -> list[Path]:
