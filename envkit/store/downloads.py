@@ -40,7 +40,7 @@ class Downloader:
         self.cache = cache
         self.foreign = foreign
         self.addresses = addresses
-        self._lock_path = lock_path
+        self.lock_path = lock_path
         self._verified: set[str] = set()
         addresses.default_index = functools.cache(self._default_index)
 
@@ -81,7 +81,7 @@ class Downloader:
 
     def _get(self, file: File, staged: Path, step: progress.Step | None) -> None:
         if self.foreign:
-            require_within_reach(file, self._lock_path)
+            require_within_reach(file, self.lock_path)
         if file.origin == "local":
             self._copy_local(file.path, staged)
             if sha256_file(staged) != file.sha256:
@@ -137,8 +137,8 @@ class Downloader:
             return FetchError(message, remedy=remedy)
         if file.origin == "url":
             return FetchError(message, remedy="The file is gone. Give its new URL in the definition.")
-        is_shipped = self._lock_path.parent == shipped.LOCKFILES
-        stack = self._lock_path.stem if is_shipped else shlex.quote(str(self._lock_path.with_suffix(".toml")))
+        is_shipped = self.lock_path.parent == shipped.LOCKFILES
+        stack = self.lock_path.stem if is_shipped else shlex.quote(str(self.lock_path.with_suffix(".toml")))
         name = file.name if isinstance(file, Package) else index_pages.project_of(file.filename)
         remedy = (
             f"The pinned file is gone from {file.origin}. Move the pin with "
@@ -155,7 +155,7 @@ class Downloader:
         connect(self.addresses.registry(layer.path)).download(blob, staged)
 
     def _copy_local(self, portable: str, staged: Path) -> None:
-        path = local_path(portable, self._lock_path)
+        path = local_path(portable, self.lock_path)
         if portable.startswith(PROJECT_PREFIX):
             with staged.open("wb") as out:
                 archive_project(path, out)
@@ -189,7 +189,7 @@ class Downloader:
 
         def make(staged: Path) -> None:
             if self.foreign:
-                require_url_within_reach(url, self._lock_path)
+                require_url_within_reach(url, self.lock_path)
             if self.cache.offline:
                 raise FetchError(
                     f"{url} is not in the cache, and the network is off.", remedy="Drop --offline."
