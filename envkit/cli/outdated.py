@@ -19,7 +19,7 @@ def command(
         report({"packages": list(map(asdict, found))}, as_json, "Every pin is the newest.")
         return
     if python := [it for it in found if not it.security]:
-        rows = ((it.name, it.version, it.latest, "; ".join(it.reasons) or "-") for it in python)
+        rows = ((it.name, it.version, it.latest, "; ".join(it.reasons[:2]) or "-") for it in python)
         print_table(("Package", "Locked", "Latest", "Held back because"), rows)
         print("\n`envkit lock --upgrade-package NAME` moves a pin as far as it can go.")
     if debs := [(it.name, it.version, it.latest) for it in found if it.security]:

@@ -79,7 +79,7 @@ class Addresses:
         elif kind == "apt":
             found = [self._named(self._apt_repositories, name, "apt repository")]
         elif origin == "pypi":
-            found = [index_settings.default() or self.default_index()]
+            found = [self._users_default or self.default_index()]
         elif origin == "crates":
             found = ["https://static.crates.io/crates"]
         elif origin == SNAPSHOT_ARCHIVE:
@@ -96,6 +96,10 @@ class Addresses:
             learn_secrets(_checked(address, f"The address of {origin}"))
         return [locations.without_last_slash(self.redirect(address)) for address in found]
 
+    @functools.cached_property
+    def _users_default(self) -> str:
+        return index_settings.default()
+
     def _index(self, name: str) -> str:
         """A named index takes its login from uv's variables, unless only a foreign lock names its host."""
         mirror = self.mirrors.get(f"index:{name}")
@@ -103,7 +107,7 @@ class Addresses:
         if self._foreign:
             own = (
                 *self.mirrors.values(),
-                index_settings.default(),
+                self._users_default,
                 *(it.url for it in index_settings.extras()),
             )
             if _host(url) not in map(_host, filter(locations.is_well_formed, own)):

@@ -37,7 +37,9 @@ def lock_additions(locked: Locked, requirements: Sequence[str], cpu: Cpu, cache:
     locked = replace(locked, path=stack.lock_path)
     with cache.in_use(), progress.step("Resolving the added packages"):
         try:
-            kept = KeptPins(lock, frozen=True)
+            kept = KeptPins(
+                lock, frozen=True, users_own=[canonicalize_name(it.name) for it in wanted if it.url]
+            )
             more = resolve_stack(stack, lock.definition, kept, Sets(lock, ()), Downloader.of(cache, locked))
         except Unresolvable as error:
             if involved := [f"{name} {version}" for name, version in pins.items() if error.mentions(name)]:

@@ -58,6 +58,8 @@ def _floor(name: str, holds: Holds) -> Version | None:
     # torch and NVIDIA's libraries are held back on purpose, by `cuda`.
     if name == "torch" or is_nvidia_library(name) or not (released := holds.released(name)):
         return None
+    if datetime.datetime.now(datetime.UTC) - released <= _YEARS:
+        return None
     newer = holds.newer(name)
     times = {it: time for it, links in newer.items() if (time := index_files.upload_time(links[0]))}
     if len(times) < _RELEASES or max(times.values()) - released <= _YEARS:
@@ -101,5 +103,5 @@ def held_back(
         if wanted := [it for it in newer if name in upgraded or it in asked]:
             newest = wanted[-1]
             reasons = [hold.reason for hold in holds.of(name, newest, newer[newest])]
-            why = "; ".join(reasons) or f"to see the conflict, require {name}=={newest}"
+            why = "; ".join(reasons[:2]) or f"to see the conflict, require {name}=={newest}"
             yield f"{name} {holds.image[name].version} in place of {newest}: {why}."

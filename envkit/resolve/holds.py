@@ -124,7 +124,7 @@ class Holds:
             # An explanation is never worth a failure.
             with contextlib.suppress(EnvkitError):
                 holds += self._own_needs(name, version, link)
-        return holds
+        return sorted(holds, key=lambda hold: hold.by not in ("definition", "torch"))
 
     def _own_needs(self, name: str, version: Version, link: Link) -> Iterator[Hold]:
         file, toolkit = self.files.lock_file(self.origin(name), link), cuda.toolkit_of(name, str(version))
@@ -145,17 +145,18 @@ class Holds:
         for requirement in filter(self._applies, _parsed(texts)):
             other, bound = canonicalize_name(requirement.name), requirement.specifier
             found: Package | Source | None = None if other in self._overridden else self.image.get(other)
-            if found and not bound.contains(found.version, True) and not self._could_move(other, bound, name):
-                yield Hold(other, f"{version} requires {other}{bound}, and the stack has {found.version}")
-
-    def _could_move(self, name: str, bound: SpecifierSet, for_package: str) -> bool:
-        """torch is tied to the stack's CUDA."""
-        if name == "torch" or not self.origin(name):
-            return False
-        offered = (
-            index_files.version_of(link.filename) for link in self.files.links(self.origin(name), name)
-        )
-        return bool(self.allowed(name, bound.filter({it for it in offered if it}), for_package))
+            if not found or bound.contains(found.version, prereleases=True):
+                continue
+            origin, needs = self.origin(other), f"{version} requires {other}{bound}"
+            links = self.files.page(origin, other) if origin else ()
+            offered = list(
+                bound.filter({it for link in links if (it := index_files.version_of(link.filename))})
+            )
+            if origin and not offered:
+                yield Hold(other, f"{needs}, which its index lacks")
+            # torch is tied to the stack's CUDA. Any other package moves along if it may.
+            elif other == "torch" or not self.allowed(other, offered, ignoring=name):
+                yield Hold(other, f"{needs}, and the stack has {found.version}")
 
 
 def _parsed(texts: Iterable[str]) -> Iterator[Requirement]:

@@ -34,10 +34,14 @@ class KeptPins:
         *,
         fresh: bool = False,
         frozen: bool = False,
+        users_own: Collection[str] = (),
     ) -> None:
-        """With `fresh`, every pin may move. With `frozen`, no pin of an image may."""
+        """With `fresh`, every pin may move. With `frozen`, no pin of an image may.
+
+        `users_own` are the packages whose source the user gave, where the others' are a foreign lock's.
+        """
         self.lock, self.upgrade, self.start = None if fresh else old, upgrade, start or Start()
-        self.frozen = frozen
+        self.frozen, self.users_own = frozen, users_own
         packages, sources = (self.lock.packages, self.lock.sources) if self.lock else ((), ())
         self.wheels = [p for p in packages if p.kind == "wheel" and p.name not in upgrade]
         self.sources = [source for source in sources if source.name not in upgrade]

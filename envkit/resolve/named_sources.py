@@ -18,6 +18,7 @@ from envkit.resolve.kept_pins import KeptPins, Resolved
 from envkit.resolve.recipes import Recipes
 from envkit.resolve.uv import Pin, Request, Uv
 from envkit.store.downloads import Downloader
+from envkit.store.foreign_paths import require_within_reach
 from envkit.support.errors import FetchError, InputError
 
 
@@ -140,6 +141,11 @@ class NamedSources:
     def _fetch(self, name: str, pinned: str) -> File | Source:
         """A wheel's file, or a source. `pinned` is the version that the definition asks for, if any."""
         spec, recipe, downloader = self._specs[name], self._recipes.get(name), self._downloader
+        if downloader.foreign and name not in self._kept.users_own:
+            origin, path = "local" if spec.path else "url", spec.path or spec.url or spec.git or ""
+            require_within_reach(
+                File(origin=origin, path=path, size=0, sha256="0" * 64), downloader.lock_path
+            )
         if spec.git:
             olds = [
                 old for old in self._kept.sources if old.name == name and old.git and old.git.url == spec.git

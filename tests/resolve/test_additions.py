@@ -2,10 +2,12 @@
 
 import pytest
 
+from envkit.model.definition import Source
 from envkit.model.lock import Use
 from envkit.model.lock_file import read_lock
 from envkit.model.locked import Locked
 from envkit.model.platforms import host_cpu
+from envkit.model.requirements import Requirements
 from envkit.model.stack import load_stack
 from envkit.plan.compiles import plan_compiles
 from envkit.resolve.additions import lock_additions
@@ -125,6 +127,16 @@ def test_the_images_own_wheels_need_not_be_within_reach(index, index_cache, lock
         index_cache.discard(index_cache.path(kinds.BLOBS) / lock.select(Use.image(CPU), "wheel")[0].sha256)
         index.add(wheel("tool", "1", ["secret"]))
         assert "tool" in grow(lock, ["tool"], index_cache, tmp_path).python_versions(CPU)
+
+
+def test_a_foreign_lock_cannot_name_a_source_elsewhere_on_this_machine(index_cache, locked, tmp_path):
+    write_files(tmp_path, {"private/setup.py": "setup(version='1')"})
+    lock = locked()
+    sources = {"tool": Source(path=str(tmp_path / "private"))}
+    stack = lock.stack.model_copy(update={"requirements": Requirements(sources=sources)})
+    pulled = Locked("pulled", lock.model_copy(update={"stack": stack}), tmp_path / "a/b.lock", foreign=True)
+    with pytest.raises(InputError, match="so it is not read"):
+        lock_additions(pulled, ["tool"], CPU, index_cache)
 
 
 def test_a_local_wheel_is_added(add, tmp_path):

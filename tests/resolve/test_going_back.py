@@ -67,6 +67,7 @@ def test_another_pin_moves_where_that_spares_a_package_from_going_back(dodger, r
             ["dep<2"],
             "2 requires dep>=2",
         ),
+        (wheel("lib", "2", ["dep>=3"]), ["dep"], "2 requires dep>=3, which its index lacks"),
         (wheel("lib", "2"), ["app"], "app 1 requires lib<2"),
         (wheel("lib", "2", tag="py3-none-win_amd64"), [], f"2 has no file for {CPU}"),
         (wheel("lib", "2", ["absent"]), [], "to see the conflict, require lib==2"),

@@ -113,6 +113,15 @@ def test_an_explicit_index_serves_only_its_packages_and_its_password_stays_out(i
     assert "secret" not in path.with_suffix(".lock").read_text()
 
 
+def test_a_definition_with_no_cuda_gets_the_one_that_its_torch_is_built_for(index, env, tmp_path):
+    index.add(wheel("numpy", "2"), wheel("torch", "2.6.0", files={"torch/version.py": "cuda = '12.4'\n"}))
+    path = define(tmp_path, dependencies=["torch"])
+    path.write_text(path.read_text().replace('cuda = "13.0"', ""))
+    assert "CUDA 12.4" in envkit("lock", path, env=env).stderr
+    assert read_lock(path.with_suffix(".lock")).stack.cuda == "12.4"
+    envkit("lock", path, "--check", env=env)
+
+
 def test_the_api_locks_inside_a_running_event_loop_and_leaves_the_environment_alone(tmp_path, monkeypatch):
     async def lock():
         return Stack.open(define(tmp_path)).lock()

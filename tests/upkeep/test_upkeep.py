@@ -1,5 +1,8 @@
 """What `lock` reports, and `tree`, `outdated` and `diff`, against an index on loopback."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from envkit import Cache, Stack
@@ -115,3 +118,14 @@ def test_diff_leaves_out_the_recipes_of_packages_that_come_or_go():
     result = envkit_json("diff", "hello-cuda-slim", shipped.LOCKFILES / "mamba.lock")
     assert "torch" in [change["name"] for change in result["changes"]]
     assert not [it for it in result["settings"] if it["name"].startswith(("recipes.torch", "files.torch"))]
+
+
+@pytest.mark.slow
+def test_the_guides_commands_work(index, env, tmp_path):
+    index.add(wheel("urllib3", "1"))
+    envkit("lock", define(tmp_path, "mine", dependencies=["urllib3"]), env=env)
+    page = (Path(__file__).parents[2] / "docs/guides/upkeep.md").read_text()
+    lines = re.findall(r"(?m)^envkit (.*)", page)
+    assert lines
+    for line in lines:
+        envkit(*line.split(), env=env, cwd=tmp_path)
