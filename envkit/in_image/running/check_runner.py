@@ -121,7 +121,9 @@ def is_python_module(file: importlib.metadata.PackagePath) -> bool:
 
 def top_level_modules(distribution: str) -> list[str]:
     """A namespace, such as `google`, imports whatever is in it. So it stands for the packages under it."""
-    files = [file for file in importlib.metadata.distribution(distribution).files or () if file.parts]
+    installed = importlib.metadata.distribution(distribution)
+    in_checkout = map(importlib.metadata.PackagePath, (installed.read_text("EDITABLE") or "").splitlines())
+    files = [file for file in (*(installed.files or ()), *in_checkout) if file.parts]
     packages = {file.parts[:-1] for file in files if file.name == "__init__.py"}
     found: set[tuple[str, ...]] = set()
     namespaces: set[str] = set()
