@@ -86,6 +86,9 @@ def _redirect(site: Path, project: str, names: Collection[str], files: Collectio
         installed[name].unlink()
         with contextlib.suppress(OSError):
             os.removedirs(installed[name].parent)
+    # `check` reads this, since Python lists only those files of a distribution that are in place.
+    metadata = next(path for name, path in installed.items() if re.fullmatch(r"[^/]+-info/METADATA", name))
+    metadata.with_name("EDITABLE").write_text("".join(f"{it}\n" for it in sorted(own) if it.endswith(".py")))
     modules = filter(None, map(_MODULE.fullmatch, sorted(installed.keys() - own)))
     built = {found[1].replace("/", "."): found[0] for found in modules}
     hook = f"_envkit_project_{project.replace('-', '_')}"

@@ -122,3 +122,5 @@ def test_a_python_project_is_editable_in_a_run_and_in_a_virtual_environment(tmp_
     done = envkit("run", "sh", "-c", "lab && ! python -c 'import lab.old' 2>&-", cwd=tmp_path)
     assert (done.stdout, done.stderr) == ("new 7\n", "")
     assert subprocess.check_output([tmp_path / ".venv/bin/lab"], text=True) == "new 7\n"
+    write_files(tmp_path, {"python/lab/__init__.py": "import absent"})
+    assert "import lab" in envkit("check", "--no-gpu", cwd=tmp_path, status=1).stdout
