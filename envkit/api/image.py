@@ -92,8 +92,15 @@ class Image(Auditable):
         settings.setdefault("editable", self._editable)
         if not (words := _words(command)):
             settings["pwd"] = settings.get("pwd") or self.info.workdir or None
-        source, options = lay_over(self._source, read_settings(settings))
-        return run_command(source, words, options)
+        asked = read_settings(settings)
+
+        def entry_script() -> Path:
+            from envkit.cluster.jobs import entry_script_for
+
+            return entry_script_for(self._source, asked)
+
+        source, options = lay_over(self._source, asked)
+        return run_command(source, words, options, entry_script)
 
     def shell(self, **settings: "Unpack[RunSettings]") -> int:
         from envkit.container.session import SHELL

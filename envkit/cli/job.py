@@ -37,9 +37,12 @@ RuntimeOption = Annotated[
 ]
 LaunchOption = Annotated[
     str,
-    typer.Option("--launch", metavar="WAY", help="node: one task a node; gpu: one a GPU; mpi: through MPI."),
+    typer.Option("--launch", metavar="WAY", help="node: one task a node; gpu: one a GPU; mpi; ray."),
 ]
 SnapshotFlag = Annotated[bool, typer.Option("--snapshot", help="Run the project's files as they are now.")]
+CleanKernelsFlag = Annotated[
+    bool, typer.Option("--clean-kernels", help="Discard the GPU kernels that earlier jobs compiled.")
+]
 
 
 def command(
@@ -67,6 +70,7 @@ def command(
     network: NetworkOption = None,
     launch: LaunchOption = "node",
     snapshot: SnapshotFlag = False,
+    clean_kernels: CleanKernelsFlag = False,
     group: Annotated[str | None, typer.Option(metavar="NAME", help="For PBS: -W group_list.")] = None,
     filesystems: Annotated[str | None, typer.Option(metavar="A:B", help="For PBS: -l filesystems.")] = None,
     with_packages: WithOption = None,
@@ -93,6 +97,7 @@ def command(
         network=network,
         launch=launch,
         snapshot=snapshot,
+        clean_kernels=clean_kernels,
         group=group,
         filesystems=filesystems,
         **settings,

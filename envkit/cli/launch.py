@@ -6,6 +6,7 @@ import typer
 
 from envkit.api.image import Image
 from envkit.cli.job import (
+    CleanKernelsFlag,
     CpusOption,
     GpusOption,
     JobCommand,
@@ -32,6 +33,7 @@ def command(
     network: NetworkOption = None,
     launch: LaunchOption = "node",
     snapshot: SnapshotFlag = False,
+    clean_kernels: CleanKernelsFlag = False,
     platform: PlatformOption = None,
     bind: BindOption = None,
     env: EnvOption = None,
@@ -51,6 +53,7 @@ def command(
         network=network,
         launch=launch,
         snapshot=snapshot,
+        clean_kernels=clean_kernels,
         **settings,
     )
     raise typer.Exit(status)

@@ -10,6 +10,7 @@ from envkit.images.interface import AnyImage
 from envkit.model import fabrics
 from envkit.model.config import Site
 from envkit.model.image_info import ImageInfo
+from envkit.model.lock import Lock
 from envkit.store.cache import Cache
 from envkit.store.packing import Format
 from envkit.support.errors import InputError
@@ -28,6 +29,7 @@ class JobImage:
     path: Path
     """No later build replaces it."""
     info: ImageInfo
+    lock: Lock
     needs: Needs
     original: Path
     """The user's own file, for a script that outlives `path`."""
@@ -72,7 +74,14 @@ def image_for_job(image: AnyImage, site: Site) -> JobImage:
         )
     words = image.build_words(formats)
     build = (*envkit_command(image.cache), *words) if words else ()
-    return JobImage(image.frozen().place(formats) or original, image.info, image.needs(), original, build)
+    return JobImage(
+        image.frozen().place(formats) or original,
+        image.info,
+        image.locked.lock,
+        image.needs(),
+        original,
+        build,
+    )
 
 
 def own_paths(image: AnyImage, path: Path) -> list[str]:

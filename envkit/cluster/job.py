@@ -23,6 +23,8 @@ class Job:
     srun_options: tuple[str, ...] = ("--kill-on-bad-exit",)
     checking: bool = False
     """Whether it is a step of `envkit check`."""
+    editable: tuple[Path, ...] = ()
+    clean_kernels: bool = False
     start_in: str = ""
     """A folder of the image, for the image's own command."""
     commit: str = ""

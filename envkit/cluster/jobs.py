@@ -18,7 +18,7 @@ from envkit.cluster.job import Job
 from envkit.cluster.review import review_job
 from envkit.cluster.schedulers import SCHEDULERS
 from envkit.cluster.schedulers.interface import require, require_word
-from envkit.cluster.script import job_script
+from envkit.cluster.script import entry_script, job_script
 from envkit.cluster.settings import CheckSettings, JobSettings, LaunchSettings, run_part
 from envkit.cluster.site import require_slurm, site_with
 from envkit.cluster.snapshot import with_snapshot
@@ -116,6 +116,15 @@ def launch(source: AnyImage, command: Sequence[str], settings: LaunchSettings) -
     return run_client(["bash", "-c", script, "envkit-launch"], share.variables, None)
 
 
+def entry_script_for(source: AnyImage, options: RunOptions) -> Path:
+    """For what is submitted from inside `envkit run`. It goes to the default site."""
+    site, cache = site_with(source.cache.config, {"scheduler": "slurm"}), source.cache
+    with cache.in_use():
+        image, job, needed = _plan(source, ["true"], site, options, {}, build=True)
+        hold(cache, needed)
+        return entry_script(job, image, site, cache)
+
+
 def check_in_job(
     source: AnyImage, settings: CheckSettings, options: RunOptions, selection: Selection
 ) -> Report:
@@ -175,6 +184,7 @@ def _plan(
     job = replace(
         job, start_in="" if command else image.info.workdir, commit=commit_of(Path(container.workdir))
     )
+    job = replace(job, editable=options.editable, clean_kernels=settings.get("clean_kernels", False))
     review_job(job, image, site, source.cache)
     if settings.get("snapshot"):
         job = with_snapshot(job, options.editable)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from envkit.cluster.hooks import HOOKS, LAUNCHERS, Hook
@@ -13,12 +15,13 @@ from envkit.diagnose.doctor.network import glibc_cure
 from envkit.in_image.running.context import Task
 from envkit.in_image.running.network import HOST_LIBRARIES, Network, NetworkPlan
 from envkit.model import fabrics
-from envkit.model.config import Site
+from envkit.model.config import FastNetwork, Site
 from envkit.sandbox.runner import Bind
 from envkit.store.cache import Cache
 from envkit.store.job_files import keep_folder, keep_private
 from envkit.support.errors import InputError
 
+_SRUN_PLUGINS = ("pyxis", "container-engine")
 _FOR_THE_HOST = (*scripts.FOR_THE_RUNTIME, "ENVKIT_JIT_DIR", "NCCL_NET_PLUGIN")
 _LIST_SEPARATORS = {
     f"{runtime}{ending}": separator
@@ -44,6 +47,27 @@ def tasks_per_node(job: Job, site: Site) -> int:
 
 def job_script(job: Job, image: JobImage, site: Site, cache: Cache) -> str:
     """The files that the script needs are put into the cache. They hold the values of its variables."""
+    can_enter = site.scheduler == "slurm" and site.runtime not in _SRUN_PLUGINS and not job.checking
+    entry = entry_script(job, image, site, cache) if can_enter else ""
+    return scripts.render(f"{site.scheduler}.sh.j2", _values(job, image, site, cache) | {"entry": entry})
+
+
+def entry_script(job: Job, image: JobImage, site: Site, cache: Cache) -> Path:
+    """It runs its arguments in the job's image on one node, for what is submitted from inside the job."""
+    if site.runtime in _SRUN_PLUGINS:
+        raise InputError(
+            f"Under {site.runtime}, nothing can be submitted from inside.", remedy="Use `envkit job`."
+        )
+    plain = replace(job, launch="node", start_in="", clean_kernels=False, on_nodes=())
+    parts = []
+    # A site's settings for its fast network hold only for several nodes.
+    for nodes in (1,) if site.fast_network == FastNetwork() else (2, 1):
+        values = _values(replace(plain, nodes=nodes), image, site, cache)
+        parts.append(scripts.render("entry.sh.j2", values | {"fewest_nodes": nodes}))
+    return keep_private("".join(parts), ".sh", cache)
+
+
+def _values(job: Job, image: JobImage, site: Site, cache: Cache) -> dict[str, Any]:
     tasks, fast, env = tasks_per_node(job, site), fast_network(job, site), job.container.env
     scheduler, cuda_major = SCHEDULERS[site.scheduler], image.info.cuda.partition(".")[0]
     hooks = [hook(job, image, site, cache) for hook in HOOKS]
@@ -64,6 +88,7 @@ def job_script(job: Job, image: JobImage, site: Site, cache: Cache) -> str:
         "before": [hook.before for hook in hooks if hook.before],
         "after": [hook.after for hook in hooks if hook.after],
         "on_node": [hook.on_node for hook in hooks if hook.on_node],
+        "on_first_node": [hook.on_first_node for hook in hooks if hook.on_first_node],
         "start": (*filter(None, [fast.wrapper]), *values["start"]),
         "depth": cpus // tasks if tasks > 1 else 0,
         "launch_options": [*site.launch_options, *fast.launch_options],
@@ -76,15 +101,13 @@ def job_script(job: Job, image: JobImage, site: Site, cache: Cache) -> str:
         "directives": [],
         **_host_network(job, site),
     }
-    values["path_variables"] += ("ENVKIT_JOB_DIR",)
-    if LAUNCHERS[job.launch].starts_mpi:
-        values["path_variables"] += ("PMIX_SERVER_TMPDIR", "PALS_SPOOL_DIR")
+    values["path_variables"] += ("ENVKIT_JOB_DIR", "PMIX_SERVER_TMPDIR", "PALS_SPOOL_DIR")
     if not job.on_nodes:
         values["directives"] = scheduler.job_directives(site, job.name, job.nodes, job.cpus, tasks)
-    if site.runtime in ("pyxis", "container-engine"):
+    if site.runtime in _SRUN_PLUGINS:
         values["enroot_mounts"] = list(map(_enroot_mount, values["binds"]))
     values["host_rules"] = keep_private(scripts.render("host.sh.j2", values), ".sh", cache)
-    return scripts.render(f"{site.scheduler}.sh.j2", values)
+    return values
 
 
 def compile_script(command: list[str], directives: list[str], site: Site) -> str:

@@ -28,6 +28,7 @@ class _TaskSettings(_NodeSettings, total=False):
     runtime: str | None
     launch: str
     snapshot: bool
+    clean_kernels: bool
 
 
 class LaunchSettings(_TaskSettings, total=False):

@@ -52,14 +52,14 @@ def script_values(
     return {
         "container": container,
         "runtime": runtime,
-        "binds": [*binds, Bind(code, f"{task.FOLDER}/code"), Bind(settings, f"{task.FOLDER}/task.json")],
+        "binds": [*binds, Bind(code, f"{layout.TASK}/code"), Bind(settings, f"{layout.TASK}/task.json")],
         "bound": [bind.inside for bind in binds if not hides_the_image(Path(bind.inside))],
         "path_variables": PATH_VARIABLES,
         "more_folders": (),
         "handed_in": dict.fromkeys((*task.SEARCH_PATHS, *task.RESTORED, *container.passed)),
         "from_the_host": task.FROM_THE_HOST,
         "for_the_runtime": (*task.SEARCH_PATHS, *(f"{start}*" for start in FOR_THE_RUNTIME)),
-        "start": (layout.PYTHON, "-I", "-S", "-B", f"{task.FOLDER}/code"),
+        "start": (layout.PYTHON, "-I", "-S", "-B", f"{layout.TASK}/code"),
         "runtime_options": (),
         "on_node": (),
     }

@@ -1,8 +1,9 @@
 """Running a command in an image on this machine."""
 
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from envkit.container import host
@@ -11,6 +12,7 @@ from envkit.container.faults import warn_of_faults
 from envkit.container.folders import past_links, paths_in
 from envkit.container.options import RunOptions, require_passed
 from envkit.container.prepare import Prepared, prepared
+from envkit.container.slurm_relay import slurm_commands
 from envkit.images.interface import AnyImage
 from envkit.in_image.common.driver import find_driver
 from envkit.in_image.running.variables import command_variables
@@ -34,22 +36,33 @@ def require_command(command: Sequence[str]) -> Sequence[str]:
     return command
 
 
-def run_command(image: AnyImage, command: Sequence[str], options: RunOptions) -> int:
+def run_command(
+    image: AnyImage, command: Sequence[str], options: RunOptions, entry_script: Callable[[], Path]
+) -> int:
     """With no command, it runs the image's own."""
     command = require_command(command or image.info.command)
     with prepared(image, options) as ready:
         if not ready.emulator:
             warn_of_faults(image.info)
-        return run_prepared(ready, command, image.cache, options)
+        return run_prepared(ready, command, image.cache, options, entry_script)
 
 
-def run_prepared(image: Prepared, command: Sequence[str], cache: Cache, options: RunOptions) -> int:
-    """Returns the command's exit status. It has this process's standard streams."""
+def run_prepared(
+    image: Prepared,
+    command: Sequence[str],
+    cache: Cache,
+    options: RunOptions,
+    entry_script: Callable[[], Path] | None = None,
+) -> int:
+    """Returns the command's exit status. It has this process's standard streams.
+
+    With `entry_script`, which writes the script that starts this image on a node, it has Slurm's commands.
+    """
     root, runner, emulator = image.root, image.runner, image.emulator
     container = describe(image.info, paths_in(root), options, cache.config, here=True)
     cwd, env = container.workdir, _variables(container)
     binds, own = _host_binds(container, container.binds_for(runner.name))
-    with cache.small_scratch("host") as scratch:
+    with cache.small_scratch("host") as scratch, contextlib.ExitStack() as relay:
         if not env.get("HOME"):
             home = host.home_bind(scratch)
             binds.append(past_links(home, binds))
@@ -61,6 +74,8 @@ def run_prepared(image: Prepared, command: Sequence[str], cache: Cache, options:
         elif driver := find_driver():
             load_kernel_module()
             binds += host.driver_binds(driver, scratch)
+        if entry_script:
+            binds += relay.enter_context(slurm_commands(container, env, scratch, entry_script))
         binds += own
         if options.pwd and not _is_folder(cwd, root, binds):
             raise InputError(

@@ -29,9 +29,14 @@ def source_in(checkout: Path, sources: Iterable[Source], lock_path: Path) -> Sou
     for source in by_name.values():
         if is_locked_folder(source, checkout, lock_path):
             return source
+    return next(filter(None, map(by_name.get, names_of(checkout))), None)
+
+
+def names_of(checkout: Path) -> list[str]:
+    """The packages that it may be a copy of, the likeliest first."""
     packages = sorted([*checkout.glob("*/__init__.py"), *checkout.glob("src/*/__init__.py")])
     names = [_project_name(checkout), checkout.name, *(path.parent.name for path in packages)]
-    return next(filter(None, (by_name.get(canonicalize_name(name)) for name in names)), None)
+    return [canonicalize_name(name) for name in names]
 
 
 def _project_name(checkout: Path) -> str:

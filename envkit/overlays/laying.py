@@ -16,7 +16,7 @@ from envkit.support.source_folders import folder_digest
 
 log = logging.getLogger(__name__)
 
-_CHOSEN = "ENVKIT_WITH"
+CHOSEN = "ENVKIT_WITH"
 """The variable with the versions that `--with` chose. It records them in a job script too."""
 _FILE_URL = re.compile(r"@ (file:\S+)")
 
@@ -57,13 +57,11 @@ def _additions(image: AnyImage, requirements: Sequence[str]) -> Overlay:
         from envkit.overlays.additions import install_additions
 
         versions, env = install_additions(image.builder(), requirements, root)
-        return env | {_CHOSEN: " ".join(f"{name}=={version}" for name, version in versions.items())}
+        return env | {CHOSEN: " ".join(f"{name}=={version}" for name, version in versions.items())}
 
     files = [Path(unquote(urlsplit(url).path)) for text in requirements for url in _FILE_URL.findall(text)]
     content = [folder_digest(path) if path.is_dir() else sha256_file(path) for path in files if path.exists()]
-    overlay = overlay_entry(
-        [_CHOSEN, image.info.id, requirements, content], fill, image.cache, replaces=False
-    )
-    chosen = ", ".join(pin.replace("==", " ") for pin in overlay.env[_CHOSEN].split())
+    overlay = overlay_entry([CHOSEN, image.info.id, requirements, content], fill, image.cache, replaces=False)
+    chosen = ", ".join(pin.replace("==", " ") for pin in overlay.env[CHOSEN].split())
     log.info("%s", f"Added {chosen}" if chosen else f"The image already has {', '.join(requirements)}")
     return overlay

@@ -17,7 +17,7 @@ def keep_folder(files: Mapping[str, str], cache: Cache) -> Path:
         return all((folder / name).exists() for name in files)
 
     key = f"code-{sha256_json(files)[:16]}"
-    return _writable(cache).entry(kinds.JOB_FILES, key, functools.partial(write_files, files), is_intact)
+    return writable(cache).entry(kinds.JOB_FILES, key, functools.partial(write_files, files), is_intact)
 
 
 def write_files(files: Mapping[str, str], folder: Path) -> None:
@@ -33,8 +33,8 @@ def keep_private(text: str, suffix: str, cache: Cache) -> Path:
         path.touch(0o600)
         path.write_text(text)
 
-    return _writable(cache).entry(kinds.JOB_FILES, sha256_json(text)[:16] + suffix, make)
+    return writable(cache).entry(kinds.JOB_FILES, sha256_json(text)[:16] + suffix, make)
 
 
-def _writable(cache: Cache) -> Cache:
+def writable(cache: Cache) -> Cache:
     return cache.configured(cache_dir=platformdirs.user_state_path("envkit")) if cache.read_only else cache

@@ -24,6 +24,7 @@ from envkit.cluster.schedulers.interface import (
     require_word,
 )
 from envkit.cluster.schedulers.slurm_cpus import gpus_in, names_cpus, share_of_cpus
+from envkit.in_image.common.slurm import SIZES_TASKS, of_this_job
 from envkit.model.config import Site
 from envkit.support import process, progress
 from envkit.support.errors import InputError
@@ -34,14 +35,6 @@ log = logging.getLogger(__name__)
 _ENDED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
 _SILENT_POLLS = 30
 _CAUSES = {"TIMEOUT": "job-time-limit", "OUT_OF_MEMORY": "host-memory-killed-by-scheduler"}
-_NOT_OF_A_JOB = re.compile(r"SLURM_(CONF|CONF_SERVER|JWT|CLUSTERS|TIME_FORMAT|EXIT_ERROR|DEBUG_FLAGS)")
-_OF_A_JOB = re.compile(
-    r"(SLURM|SLURMD|SRUN_CPUS|PMI|PMIX(?!_MCA))_\w+|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
-)
-_OF_OTHER_TASKS = re.compile(
-    r"SLURM_(CPU_BIND|GPU_BIND|GPUS_PER_TASK|TRES_PER_TASK|TRES_BIND|NTASKS|NPROCS).*"
-)
-"""They size the tasks that an allocation was asked for, and envkit's are others."""
 
 PROGRAM = "sbatch"
 JOB_VARIABLE = "SLURM_JOB_ID"
@@ -96,14 +89,8 @@ def submit(script: str, options: Sequence[str] = ()) -> str:
 
 
 def _without_this_job() -> dict[str, str]:
-    """sbatch would hand this job's variables to the new one, whose steps would take their sizes from them."""
-    if JOB_VARIABLE not in os.environ:
-        return dict(os.environ)
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if _NOT_OF_A_JOB.fullmatch(name) or not _OF_A_JOB.fullmatch(name)
-    }
+    dropped = of_this_job(os.environ) if JOB_VARIABLE in os.environ else []
+    return {name: value for name, value in os.environ.items() if name not in dropped}
 
 
 def submit_and_wait(script: str, name: str, site: Site) -> JobOutcome:
@@ -223,7 +210,7 @@ def share_of(variables: Mapping[str, str], count: int | None = None) -> Share:
     counts = tuple(gpus.get(node, 0) for node in nodes)
     return Share(
         nodes,
-        {name: value for name, value in variables.items() if not _OF_OTHER_TASKS.fullmatch(name)},
+        {name: value for name, value in variables.items() if not SIZES_TASKS.fullmatch(name)},
         counts if any(counts) else (),
         any(counts) and bool(re.search(r"TresPer(Job|Task)=\S*gpu", shown)),
         # The step of an interactive shell holds resources, and the new one would wait for them.

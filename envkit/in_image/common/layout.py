@@ -22,6 +22,9 @@ ENVKIT = "/opt/envkit"
 IMAGE_INFO = f"{ENVKIT}/image.json"
 IMAGE_LOCK = f"{ENVKIT}/stack.lock"
 
+TASK = "/opt/envkit-task"
+"""Mounted: `code`, which holds the package `inside`, and in a job `task.json`."""
+
 HOST_PYTHON_PREFIX = "/opt/host-python"
 """In a build sandbox: a Python for the CPU that builds."""
 EMULATOR = "/opt/emulator"

@@ -4,8 +4,8 @@ import atexit
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -57,14 +57,24 @@ class Running:
     """Whether the scheduler has sent SIGTERM."""
     status: int | None = None
     """The command's, once it has ended."""
+    when_starting: list[Callable[[], object]] = field(default_factory=list)
+    """Called just before the command starts, when `env` is final."""
+    when_ended: list[Callable[[], object]] = field(default_factory=list)
+    """Called at SIGTERM."""
+    passes_on: bool = False
+    """Whether a signal may reach this process alone, and so must be sent to the command."""
+    _process: "subprocess.Popen[bytes] | None" = None
 
     def run(self, command: Sequence[str]) -> int:
         """Returns the exit status, as a shell gives it."""
+        for call in self.when_starting:
+            call()
         try:
             # Inherited descriptors stay open: srun passes its PMI socket as one.
-            status = subprocess.call(command, env=self.env, close_fds=False)
+            self._process = subprocess.Popen(command, env=self.env, close_fds=False)
         except OSError as error:
             return cannot_start(command[0], error)
+        status = self._process.wait()
         return 128 - status if status < 0 else status
 
     def outlast_signals(self) -> None:
@@ -74,7 +84,12 @@ class Running:
         """
 
         def note(number: int, _frame: object) -> None:
-            self.ended |= number == signal.SIGTERM
+            if self.passes_on and self._process:
+                self._process.send_signal(number)
+            if number == signal.SIGTERM and not self.ended:
+                self.ended = True
+                for call in self.when_ended:
+                    call()
 
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
             if signal.getsignal(number) != signal.SIG_IGN:

@@ -1,6 +1,7 @@
-"""The first process of a container that a script starts. Its arguments are `task` or `alone`, and a command.
+"""The first process of a container that a script starts. Its arguments are a mode and a command.
 
-A `task` is one of a job's, with ranks and a network. With `alone` it only sets the variables.
+A `task` is one of a job's, with ranks and a network. One that was submitted from `inside` has no ranks.
+With `alone` it only sets the variables.
 """
 
 import contextlib
@@ -17,8 +18,6 @@ from .launchers import AROUND, LAUNCHERS
 from .network import prefer_own_nccl, stops_the_job, use_network
 from .variables import command_variables, joined
 
-FOLDER = "/opt/envkit-task"
-"""Holds `code` and `task.json`."""
 FROM_THE_HOST = "ENVKIT_HOST_"
 """With this prefix, the script hands in the values that some variables had before the runtime started."""
 RESTORED = ("HOME", "XDG_CONFIG_HOME")
@@ -30,7 +29,7 @@ _APPTAINER_DRIVER = "/.singularity.d/libs"
 
 def main() -> int:
     mode, *command = sys.argv[1:]
-    task: Task = json.loads(Path(FOLDER, "task.json").read_bytes())
+    task: Task = json.loads(Path(layout.TASK, "task.json").read_bytes())
     if (found := json.loads(Path(layout.IMAGE_INFO).read_bytes())["id"]) != task["image_id"]:
         sys.exit(
             f"envkit: error: This script is for the image {task['image_id']}, and its file holds {found}. "
@@ -44,9 +43,17 @@ def main() -> int:
     chosen = task["env"] | {name: host[name] for name in task["passed"]}
     if mode == "alone":
         return _replace_by(command, _variables(task, inherited, chosen))
-    running = _placed(task, command, inherited)
+    # On a shared file system, the ranks would overwrite each other's compiled kernels.
+    inherited["ENVKIT_JIT_DIR"] = inherited.get("ENVKIT_JIT_DIR") or inherited.get("SLURM_TMPDIR") or "/tmp"
+    if task["has_mpi"]:
+        inherited.pop("OPAL_PREFIX", None)  # A site's wrapper points it at the host's Open MPI.
+    if mode == "inside":
+        running = _from_inside(task, command, inherited)
+    else:
+        running = _placed(task, command, inherited)
+        inherited |= _job_variables(running)
     running.outlast_signals()
-    running.env = _variables(task, inherited | _job_variables(running), _network_choice(task) | chosen)
+    running.env = _variables(task, inherited, _network_choice(task) | chosen)
     prefer_own_nccl(running.env, inherited.get("LD_LIBRARY_PATH", ""))
     return _final_status(running, _run(running) if _connect(running) else 1)
 
@@ -91,9 +98,15 @@ def _placed(task: Task, command: list[str], env: dict[str, str]) -> Running:
     if task["scheduler"] == "slurm" and tasks > 1:
         node, local = int(env["SLURM_NODEID"]), int(env["SLURM_LOCALID"])
     shared = Path(folder) if os.path.isdir(folder := env.get("ENVKIT_JOB_DIR", "")) else None
-    if task["has_mpi"]:
-        env.pop("OPAL_PREFIX", None)  # A site's wrapper points it at the host's Open MPI.
     return Running(task, command, env, rank, local, node, env["ENVKIT_NODES"].split(), shared)
+
+
+def _from_inside(task: Task, command: list[str], env: dict[str, str]) -> Running:
+    task["launcher"] = "inside"
+    rank, local, node = (int(env.get(f"SLURM_{name}", 0)) for name in ("PROCID", "LOCALID", "NODEID"))
+    # Only their number is needed.
+    nodes = [""] * int(env.get("SLURM_STEP_NUM_NODES", 1))
+    return Running(task, command, env, rank, local, node, nodes, None)
 
 
 def _job_variables(running: Running) -> dict[str, str]:
@@ -105,8 +118,6 @@ def _job_variables(running: Running) -> dict[str, str]:
         processes = "auto" if gpus is None and os.path.exists("/dev/nvidiactl") else str(gpus or 1)
     found = {"NNODES": str(len(running.nodes)), "NODE_RANK": str(running.node_rank)}
     found["NPROC_PER_NODE"] = processes
-    # On a shared file system, the ranks would overwrite each other's compiled kernels.
-    found["ENVKIT_JIT_DIR"] = env.get("ENVKIT_JIT_DIR") or env.get("SLURM_TMPDIR") or "/tmp"
     if tasks > 1 and task["reverse_gpus"]:
         visible = env.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus or tasks)))
         found["CUDA_VISIBLE_DEVICES"] = ",".join(reversed(visible.split(",")))
