@@ -100,7 +100,7 @@ class KernelStore:
         return len(saved)
 
     def _restore(self) -> int:
-        staging = self.local.with_name(f"{self.local.name}.unpacking")
+        staging = self.local.with_name(f"{self.local.name}.unpacking-{os.uname().nodename}")
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
         try:

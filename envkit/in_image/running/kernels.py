@@ -19,6 +19,8 @@ from .gpus import gpu_models
 from .kernel_store import DamagedArchive, KernelStore, make_private
 from .site_hook import jit_folder
 
+NODE_FOLDER = "/opt/envkit-node"
+"""Where the script mounts the node's disk, if that is not /tmp."""
 SAVE_EVERY = 60.0
 SETTLED_AFTER = 2.0
 """Seconds. A file that was written more recently may be unfinished."""
@@ -75,7 +77,7 @@ def carried(kernels: Kernels, env: MutableMapping[str, str], job: str) -> Iterat
     stores = []
     unset = {name: key for name, key in kernels["keys"].items() if not env.get(name)}
     with _only_warning("restored"):
-        if unset and (folder := jit_folder(env)):
+        if unset and (folder := jit_folder({"TMPDIR": NODE_FOLDER} if os.path.isdir(NODE_FOLDER) else env)):
             # By the model, since autotuning picks kernels for a number of cores.
             machine = [sorted(set(gpu_models(env))), _cpu(), compiler_variables(env)]
             for variable, key in unset.items():
