@@ -135,23 +135,33 @@ class Stack:
         return outdated(image.locked, image.info.platform, self.cache)
 
     def add(
-        self, requirements: Iterable[str], *, group: str | None = None, extra: str | None = None
+        self,
+        requirements: Iterable[str],
+        *,
+        group: str | None = None,
+        extra: str | None = None,
+        package: str | None = None,
     ) -> "Difference":
         """Adds to `dependencies`, a group or an extra, and locks. If that fails, no file changes."""
         from envkit.upkeep import dependencies
 
         return dependencies.add(
-            self._origin.definition(), requirements, self.cache, dependencies.Place(group, extra)
+            self._origin.definition(), requirements, self.cache, dependencies.Place(group, extra, package)
         )
 
     def remove(
-        self, names: Iterable[str], *, group: str | None = None, extra: str | None = None
+        self,
+        names: Iterable[str],
+        *,
+        group: str | None = None,
+        extra: str | None = None,
+        package: str | None = None,
     ) -> "Difference":
         """Removes from the list that `add` would change, and locks. If that fails, no file changes."""
         from envkit.upkeep import dependencies
 
         return dependencies.remove(
-            self._origin.definition(), names, self.cache, dependencies.Place(group, extra)
+            self._origin.definition(), names, self.cache, dependencies.Place(group, extra, package)
         )
 
     def why(self, name: str, *, platform: str | None = None) -> list[Chain]:
