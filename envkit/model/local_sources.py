@@ -102,5 +102,5 @@ def _local_project(name: str, listed: Sequence[UvSource], stated_in: ProjectFile
         return members[name]
     if len(listed) > 1 or not source.path or source.editable is False:
         return None
-    file = ProjectFile.read(Path(stated_in.folder, source.path, source.subdirectory).resolve())
+    file = stated_in.other(Path(stated_in.folder, source.path, source.subdirectory).resolve())
     return file if file.name == name and "" in file.lists() else None

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from pydantic import Field
 
 from envkit.model.foreign import Foreign, Located, only_where, parse_requirement, scrub
 from envkit.support.errors import InputError
-from envkit.support.files import read_text, read_toml
+from envkit.support.files import parse_toml, read_text, read_toml
 
 PYPROJECT = "pyproject.toml"
 
@@ -188,12 +188,21 @@ class ProjectFile:
 
     path: Path
     content: Pyproject
+    unsaved: Mapping[Path, str] = field(default_factory=dict)
+    """Texts that stand in for the files of other projects."""
 
     @classmethod
     def read(cls, folder: Path) -> "ProjectFile":
         """A folder with no pyproject.toml counts as having an empty one."""
         path = folder / PYPROJECT
         return cls(path, Pyproject.parse(read_toml(path) if path.is_file() else {}, path))
+
+    def other(self, folder: Path) -> "ProjectFile":
+        if (path := folder / PYPROJECT) in self.unsaved:
+            return ProjectFile(
+                path, Pyproject.parse(parse_toml(self.unsaved[path], path), path), self.unsaved
+            )
+        return replace(self.read(folder), unsaved=self.unsaved)
 
     @property
     def folder(self) -> Path:
@@ -231,12 +240,12 @@ class Members(NamedTuple):
 
 def workspace_of(project: ProjectFile) -> Members:
     """A project that no workspace lists is the root of its own."""
-    above = (ProjectFile.read(folder) for folder in project.folder.parents if (folder / PYPROJECT).is_file())
+    above = (project.other(folder) for folder in project.folder.parents if (folder / PYPROJECT).is_file())
     root = project if project.uv.workspace.members else next(above, project)
     folders = list(_member_folders(root))
     if project.folder not in (root.folder, *folders):
         root, folders = project, []
-    files = [root, *(project if it == project.folder else ProjectFile.read(it) for it in folders)]
+    files = [root, *(project if it == project.folder else project.other(it) for it in folders)]
     return Members(root, {file.name: file for file in reversed(files) if file.name})
 
 

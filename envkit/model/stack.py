@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,8 +48,8 @@ class LoadedStack:
     """The folders that are installed editable, and whose content no lock holds."""
     unread: tuple[str, ...] = ()
     """The settings of `[tool.uv]` that could change a lock, and that envkit does not follow."""
-    text: str | None = None
-    """The definition as it was read."""
+    texts: Mapping[Path, str] = field(default_factory=dict)
+    """The definition as it was read, and any other text that stood in for a file."""
 
     @property
     def path(self) -> Path:
@@ -65,7 +65,7 @@ class LoadedStack:
         return self.path.name == PYPROJECT
 
     def for_environment(self, name: str) -> "LoadedStack":
-        return self if name == self.environment else load_stack(str(self.path), name, self.text)
+        return self if name == self.environment else load_stack(str(self.path), name, self.texts)
 
     def recipe_files(self) -> dict[str, Path]:
         """The nearest recipe for each package: beside the definition, beside what it extends, or shipped."""
@@ -177,11 +177,14 @@ class _File(NamedTuple):
     project: ProjectFile | None
 
 
-def load_stack(reference: str, environment: str | None = None, text: str | None = None) -> LoadedStack:
-    """`text` stands in for the content of the definition's own file."""
+def load_stack(
+    reference: str, environment: str | None = None, unsaved: Mapping[Path, str] | None = None
+) -> LoadedStack:
+    """`unsaved` has texts that stand in for the definition's file, or for a pyproject.toml that it reads."""
     path = _locate(reference, Path(), "")
-    text = read_text(path) if text is None else text.removeprefix("\ufeff")
-    lock_path, own = _lock_path(path), _parse(path, text)
+    texts = {file: text.removeprefix("\ufeff") for file, text in (unsaved or {}).items()}
+    texts = texts if path in texts else texts | {path: read_text(path)}
+    lock_path, own = _lock_path(path), _parse(path, texts)
     environments = ("", *sorted(own.table.environments))
     environment = choose_environment(environment, environments, path)
     chosen = own.table.environments.get(environment, Definition())
@@ -224,14 +227,14 @@ def load_stack(reference: str, environment: str | None = None, text: str | None 
         environments,
         tuple(it for name, it in sorted(projects.items()) if name not in definition.sources),
         tuple(unread),
-        text,
+        texts,
     )
 
 
-def _parse(path: Path, text: str) -> _File:
-    data, project, origin = parse_toml(text, path), None, str(path)
+def _parse(path: Path, texts: Mapping[Path, str]) -> _File:
+    data, project, origin = parse_toml(texts[path], path), None, str(path)
     if path.name == PYPROJECT:
-        project, origin = ProjectFile(path, Pyproject.parse(data, path)), f"{path}: tool.envkit"
+        project, origin = ProjectFile(path, Pyproject.parse(data, path), texts), f"{path}: tool.envkit"
         if project.content.tool.envkit is None:
             raise InputError(f"{path} has no [tool.envkit] table.", remedy="`envkit init` there adds one.")
         data = project.content.tool.envkit
@@ -249,7 +252,7 @@ def _with_parents(own: _File, parent: str | None) -> list[_File]:
             raise InputError(f"{chain[-1]}: extends: a cycle: {cycle}.", remedy="Remove one `extends`.")
         if len(chain) == MAX_EXTENDS:
             raise InputError(f"{chain[0]}: extends: more than the limit of {MAX_EXTENDS} levels.")
-        files.append(_parse(path, read_text(path)))
+        files.append(_parse(path, {path: read_text(path)}))
         parent = files[-1].table.extends
     return files
 

@@ -78,7 +78,7 @@ def adopt(
     lines = ["", "[tool.envkit]", *(f"{key} = {toml_value(value)}" for key, value in keys.items()), ""]
     newline = "\r\n" if "\r\n" in old else "\n"
     new = old + ("" if old.endswith("\n") else newline) + newline.join(lines)
-    stack = load_stack(str(path), text=new)
+    stack = load_stack(str(path), unsaved={path: new})
     save(path, new)
     return Adopted(path, stack.definition, tuple(_notes(stack)))
 

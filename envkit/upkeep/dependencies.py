@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -12,7 +13,7 @@ from envkit.model.definition import Definition
 from envkit.model.fields import requirement_name
 from envkit.model.foreign import parse_requirement
 from envkit.model.lock import Lock
-from envkit.model.pyproject import Groups, ProjectFile
+from envkit.model.pyproject import PYPROJECT, Groups, ProjectFile
 from envkit.model.stack import LoadedStack, load_stack
 from envkit.plan.diff import Difference, diff_locks
 from envkit.store.cache import Cache
@@ -26,10 +27,12 @@ log = logging.getLogger(__name__)
 
 
 class Place(NamedTuple):
-    """Which of a project's lists to change. With neither name, it is the main one."""
+    """Which of a project's lists to change. With no name, it is the main one."""
 
     group: str | None = None
     extra: str | None = None
+    package: str | None = None
+    """A workspace member, or a `path` dependency, whose list it is."""
 
 
 def add(stack: LoadedStack, requirements: Iterable[str], cache: Cache, place: Place) -> Difference:
@@ -46,7 +49,7 @@ def add(stack: LoadedStack, requirements: Iterable[str], cache: Cache, place: Pl
         return listed
 
     difference, locks = _change(stack, place, edit, cache)
-    for name in (parse_requirement(text, "add").name for text in texts if any(place)):
+    for name in (parse_requirement(text, "add").name for text in texts if place.group or place.extra):
         if not any(_has(lock, name) for lock in locks.values()):
             key, chosen = ("groups", place.group) if place.group else ("extras", place.extra)
             log.warning(
@@ -62,7 +65,7 @@ def remove(stack: LoadedStack, names: Iterable[str], cache: Cache, place: Place)
         for name in removed:
             own = list(map(requirement_name, listed.requirements()))
             if name not in own:
-                raise _not_listed(name, own, stack)
+                raise _not_listed(name, own, stack, _file(stack, place))
             for position in reversed([position for position, other in enumerate(own) if other == name]):
                 listed = listed.without(position)
         return listed
@@ -84,21 +87,36 @@ def _has(lock: Lock, name: str) -> bool:
     return any(name in lock.python_versions(cpu) for cpu in lock.stack.platforms)
 
 
+def _file(stack: LoadedStack, place: Place) -> Path:
+    if not place.package:
+        return stack.path
+    folders = {project.name: project.folder for project in stack.projects}
+    if (name := canonicalize_name(place.package)) not in folders:
+        raise InputError(
+            f"{name} is no member or `path` dependency of {stack.name}.{did_you_mean(name, folders)}",
+            remedy=f"To change {stack.name} itself, run this in {stack.path.parent}.",
+        )
+    return folders[name] / PYPROJECT
+
+
 def _keys(stack: LoadedStack, place: Place) -> tuple[str, ...]:
     """In a project, the list is the one that `uv add` would change."""
     own = ("environments", stack.environment, "dependencies") if stack.environment else ("dependencies",)
-    if all(place) or (any(place) and not stack.is_project):
-        raise InputError("--group and --optional are for a project, and only one at a time.")
+    if (place.group and place.extra) or (any(place) and not stack.is_project):
+        raise InputError("--package, and one of --group and --optional, are for a project.")
     if not stack.is_project:
         return own
-    file = ProjectFile.read(stack.path.parent).content
+    file = ProjectFile.read(_file(stack, place).parent).content
     if place.extra:
         return "project", "optional-dependencies", canonicalize_name(place.extra)
     if place.group == "dev" and file.tool.uv.dev_dependencies and "dev" not in file.dependency_groups:
         return "tool", "uv", "dev-dependencies"
     if place.group:
         return "dependency-groups", canonicalize_name(place.group)
-    if stack.environment or not file.project or file.project.is_dynamic("dependencies"):
+    is_dynamic = not file.project or file.project.is_dynamic("dependencies")
+    if place.package and is_dynamic:
+        raise InputError(f"The dependencies of {place.package} are dynamic.", remedy="Edit them by hand.")
+    if is_dynamic or (stack.environment and not place.package):
         return "tool", "envkit", *own
     return "project", "dependencies"
 
@@ -149,9 +167,11 @@ def _option_for(name: str, file: ProjectFile) -> str:
     return next((option for option, listed in lists.items() if any(it.name == name for it in listed)), "")
 
 
-def _not_listed(name: str, own: list[str], stack: LoadedStack) -> InputError:
-    if stack.is_project and (option := _option_for(name, ProjectFile.read(stack.path.parent))):
+def _not_listed(name: str, own: list[str], stack: LoadedStack, path: Path) -> InputError:
+    if stack.is_project and (option := _option_for(name, ProjectFile.read(path.parent))):
         return InputError(f"{name} is in another list of {stack.path.name}.", remedy=option)
+    if path != stack.path:
+        return InputError(f"{name} is not in {path}.{did_you_mean(name, own)}")
     exclude = f'add `exclude-dependencies = ["{name}"]` to {stack.path.name}'
     if name in map(requirement_name, stack.definition.dependencies):
         return InputError(
@@ -178,13 +198,13 @@ def _change(
             f"{stack.name} is shipped with envkit, so it cannot be changed.",
             remedy=f'Write the line `extends = "{stack.name}"` into a file such as mine.toml, and give that.',
         )
-    path, environment = stack.path, stack.environment
-    with only_editor(path):
+    path, environment = _file(stack, place), stack.environment
+    with only_editor(stack.path):
         old, text = old_locks(stack).get(environment), None
         while text != (text := read_as_saved(path)):
-            before = load_stack(str(path), environment, text)
+            before = load_stack(str(stack.path), environment, {path: text})
             edited = edit(DependencyList(text, _keys(before, place)), before).text
-            stack = load_stack(str(path), environment, edited)
+            stack = load_stack(str(stack.path), environment, {path: edited})
             locks = resolve_all(stack, cache)
         save(path, edited)
         write_locks(stack, locks)

@@ -9,7 +9,8 @@ from envkit.model.platforms import host_cpu
 from envkit.upkeep import dependencies
 from tests.helpers import envkit
 from tests.helpers.index import wheel
-from tests.helpers.projects import replace_in, write_project
+from tests.helpers.projects import pyproject, replace_in, write_project
+from tests.helpers.stacks import write_files
 
 
 @pytest.fixture
@@ -31,6 +32,19 @@ def test_add_changes_the_list_that_uv_would(path):
     with pytest.raises(InputError) as refusal:
         stack.remove(["b"])
     assert refusal.value.remedy == "Give --group dev."
+
+
+def test_in_a_members_folder_it_is_the_members_list(index, tmp_path):
+    index.add(wheel("a", "1"))
+    more = '[tool.uv]\nworkspace.members = ["core"]\nsources.core.workspace = true'
+    before = (path := write_project(tmp_path, ["core"], more, build="")).read_text()
+    write_files(tmp_path, {"core/pyproject.toml": pyproject("core")})
+    envkit("add", "a", cwd=tmp_path / "core")
+    assert (path.read_text(), (tmp_path / "core/pyproject.toml").read_text()) == (
+        before,
+        pyproject("core", ["a"]),
+    )
+    assert Stack.open(path).why("a") == [["core", "a"]]
 
 
 def test_an_add_loses_neither_another_add_nor_an_edit_that_was_saved_meanwhile(path, monkeypatch):
