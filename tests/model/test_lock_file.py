@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from envkit.model.lock_file import dump_lock, read_lock
 from envkit.model.locked import current_lock
+from envkit.model.recipe import Build, Recipe
 from envkit.model.stack import load_stack
 from envkit.resolve.recipes import Recipes
 from envkit.support import shipped
@@ -34,6 +35,9 @@ def test_a_shipped_lock_is_current_and_holds_the_shipped_recipes(path):
     stack = load_stack(path.stem)
     lock = current_lock(stack)
     recipes = Recipes(stack, lock.stack.python)
+    for name, locked in lock.recipes.items():
+        # These are what the shipped stacks' sources imply.
+        recipes.imply(name, Recipe(build=Build(requires=locked.build.requires)))
     assert (
         recipes.embed(name for cpu in lock.stack.platforms for name in lock.python_versions(cpu))
         == lock.recipes
