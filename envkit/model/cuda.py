@@ -128,4 +128,6 @@ def needed_driver(cuda: str, versions: Iterable[tuple[str, str]] = ()) -> str:
     """
     newest = max(newer_wheels(cuda, versions).values(), default=Version(cuda))
     known = [name for name in table().toolkits if Version(name) <= newest]
+    if not known:
+        raise InputError(f"CUDA {cuda} is older than any that envkit knows.", remedy="Run `envkit lock`.")
     return table().toolkits[max(known, key=Version)].driver

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from envkit.diagnose.refusals.wheel_code import starts_nvcc
 from envkit.diagnose.refusals.wheel_contents import read_contents, read_wheel
 from envkit.formats.wheel import read_metadata
 from envkit.model.build_needs import is_product, needs
@@ -86,8 +87,9 @@ class Inference:
             log.info("The wheel of %s has only the source of its kernels, so envkit compiles it.", wheel.name)
             self._recipes.without_wheel.add(wheel.name)
             return True
-        log.info("%s compiles its kernels as it runs, so the image keeps its compilers.", wheel.name)
-        self._recipes.imply(wheel.name, Recipe(runtime=Runtime(nvcc=True)))
+        if not self._recipes.get(wheel.name).runtime.nvcc and starts_nvcc(self._downloader, wheel):
+            log.info("%s compiles its kernels as it runs, so the image keeps its compilers.", wheel.name)
+            self._recipes.imply(wheel.name, Recipe(runtime=Runtime(nvcc=True)))
         return False
 
     def _source_compiles(self, wheel: Package, files: FileChoice) -> bool:

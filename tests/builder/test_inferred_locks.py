@@ -33,7 +33,7 @@ def test_a_source_has_one_key_however_its_lock_came_to_be(tmp_path):
 
 def test_uncompiled_kernels_keep_the_compilers_and_a_forced_source_goes_back_to_its_wheel(tmp_path):
     with running_index() as index:
-        index.add(wheel("jit", "1", files={"jit/__init__.py": "", "jit/kernel.cu": ""}))
+        index.add(wheel("jit", "1", files={"jit/__init__.py": "run('nvcc')", "jit/kernel.cu": ""}))
         index.add(wheel("both", "1"), sdist("both", "1", {"setup.py": "setup(name='both')"}))
         keys = {
             "dependencies": ["jit", "both"],

@@ -68,6 +68,16 @@ def is_self_contained(downloader: Downloader, wheel: Package, major: int) -> boo
     return _answer(downloader, wheel, f"needs no library of CUDA {major}", search)
 
 
+def starts_nvcc(downloader: Downloader, wheel: Package) -> bool:
+    """Whether its Python code may run nvcc. Kernels that CuPy or NVRTC compile need none."""
+
+    def search(archive: zipfile.ZipFile) -> bool:
+        scripts = (path for path in archive.namelist() if path.endswith(".py"))
+        return any(re.search(rb"(?i)cpp_extension|nvcc", archive.read(path)) for path in scripts)
+
+    return _answer(downloader, wheel, "starts nvcc", search)
+
+
 def _answer(
     downloader: Downloader, wheel: Package, question: str, search: Callable[[zipfile.ZipFile], bool]
 ) -> bool:
