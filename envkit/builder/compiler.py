@@ -119,7 +119,7 @@ class Compiler:
 
 def _follow(log_path: Path, step: progress.Step, finished: threading.Event) -> None:
     """Takes the step's progress from ninja's `[3/10]` lines."""
-    position = 0
+    position, step.unit, step.log = 0, "files", log_path
     while not finished.wait(1):
         with log_path.open("rb") as stream:
             stream.seek(position)

@@ -16,10 +16,6 @@ from envkit.support.files import human_size
 command = typer.Typer(
     help="Show, prune or verify the cache.",
     add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    no_args_is_help=True,
-    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 DryRunFlag = Annotated[bool, typer.Option("--dry-run", help="Only report, and remove nothing.")]

@@ -10,6 +10,7 @@ import typer
 
 from envkit.api.image import Image
 from envkit.check.check_report import NetworkReport, Report
+from envkit.cli import style
 from envkit.cli.job import (
     AccountOption,
     DirectiveOption,
@@ -100,7 +101,7 @@ def show(report: Report) -> None:
     if report.bad_nodes:
         print(f"Bad nodes: {', '.join(report.bad_nodes)}")
     for cause, remedy in {result.cause: result.remedy for result in report.checks if result.cause}.items():
-        print(f"cause: {cause}\n  hint: {remedy}")
+        print(style.labelled("cause", "red", cause), style.labelled("  hint", "cyan", remedy), sep="\n")
     if report.status == 3:
         print("GPU checks could not run, so this is no pass. --no-gpu checks only the rest.", file=sys.stderr)
 

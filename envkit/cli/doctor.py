@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 
 from envkit.api.machine import examine_machine
+from envkit.cli import style
+from envkit.cli.table import print_table
 from envkit.cli.terminal import EnvironmentOption, JsonFlag, emit
 from envkit.diagnose.doctor.report import Report
 from envkit.diagnose.finding import has_error
@@ -34,10 +36,9 @@ def command(
         findings = [dataclasses.asdict(found) | {"remedy": found.remedy} for found in report.findings]
         emit(dataclasses.asdict(report) | {"findings": findings})
     else:
-        for title, text in _rows(report):
-            print(f"{title:<17}{text}")
+        print_table((), _rows(report))
         for found in report.findings:
-            print(f"\n{found.severity} [{found.cause}]: {found.message}\n  hint: {found.remedy}")
+            print(f"\n{style.problem(found.severity, found.cause, found.message, found.remedy)}")
         if stack:
             print(f"\nThis machine {'cannot' if failed else 'can'} run {stack} on a GPU.")
     raise typer.Exit(int(failed))
@@ -77,4 +78,5 @@ def _rows(report: Report) -> Iterator[tuple[str, str]]:
     for feature, values in report.variants["nvidia"].items():
         shown = values if len(values) <= 4 else [values[0], "...", values[-1]]
         yield "Wheel variants", f"nvidia :: {feature} :: {', '.join(shown)}"
-    yield "Stacks that fit", ", ".join(report.stacks) or "none"
+    if nvidia.gpus:
+        yield "Stacks that fit", ", ".join(report.stacks) or "none"

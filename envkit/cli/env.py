@@ -14,12 +14,11 @@ def command(
     stack: StackArgument,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the environment will stay.")],
     force: Annotated[bool, typer.Option("--force", help="Replace the virtual environment in DIR.")] = False,
-    offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     as_json: JsonFlag = False,
     environment: EnvironmentOption = None,
 ) -> None:
     """Make an ordinary virtual environment, with the locked Python, wheels and compiled extensions."""
-    made = Stack.open(stack, environment=environment, offline=offline).venv(folder, force=force)
+    made = Stack.open(stack, environment=environment).venv(folder, force=force)
     lines = [f"Made {made.folder}: Python {made.version}. Packages: {len(made.packages)}."]
     if made.needs:
         needs = ", ".join(made.needs)

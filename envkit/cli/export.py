@@ -20,12 +20,11 @@ def command(
     variants: Annotated[
         bool, typer.Option("--variants", help="Label CUDA wheels with their GPUs (PEP 825, a draft).")
     ] = False,
-    offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     as_json: JsonFlag = False,
     environment: EnvironmentOption = None,
 ) -> None:
     """Write a stack, for one platform, in the form that pip, a scanner, Lmod, Jupyter or an editor reads."""
-    opened = Stack.open(stack, environment=environment, offline=offline)
+    opened = Stack.open(stack, environment=environment)
     files = opened.export(form, out, platform=platform, variants=variants)
     lines = [f"Wrote {file}" for file in files] or ["This stack compiles no wheels."]
     report({"format": form, "platform": opened.platform(platform), "files": files}, as_json, *lines)

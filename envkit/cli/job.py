@@ -11,9 +11,7 @@ from envkit.api.image import Image
 from envkit.cli.run import BindOption, EditableOption, EnvOption, WithOption, run_settings
 from envkit.cli.terminal import EnvironmentOption, ImageArgument, JsonFlag, PlatformOption, report
 
-SiteOption = Annotated[
-    str | None, typer.Option("--site", metavar="NAME", help="One of `envkit sites`.  [default: default]")
-]
+SiteOption = Annotated[str | None, typer.Option("--site", metavar="NAME", help="One of `envkit sites`.")]
 NodesOption = Annotated[int, typer.Option("--nodes", "-N", min=1, metavar="N", help="How many nodes.")]
 GpusOption = Annotated[int | None, typer.Option("--gpus-per-node", min=0, metavar="N", help="GPUs a node.")]
 NetworkOption = Annotated[

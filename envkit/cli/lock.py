@@ -25,12 +25,11 @@ def command(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would change, and write no lock.")
     ] = False,
-    offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     json: JsonFlag = False,
     environment: EnvironmentOption = None,
 ) -> None:
     """Resolve a definition into a hashed lock, and say what changed. Pins of an existing lock are kept."""
-    stack = Stack.open(reference, environment=environment, offline=offline)
+    stack = Stack.open(reference, environment=environment)
     update, names = None, upgrade_package or ()
     if check and (security or dry_run):
         raise InputError("--check goes with no other way to lock.", remedy="Drop one of the options.")

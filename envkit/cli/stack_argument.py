@@ -1,5 +1,6 @@
 """Completes a command line: the project where STACK is left out, and `--` before a command to run."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,6 +29,8 @@ def with_stack(command: Any, arguments: Sequence[str]) -> list[str]:
         has_stack = _starts_with_image(command.name, given)
         # From the command's first word on, options are the command's.
         for place in places[has_stack:][:1]:
+            if command.name == "job" and words[place - 1] == "-q" and "--" in words[place + 1 :]:
+                _refuse_as_queue(words[place])
             words[place:place] = [] if words[place] == "--" else ["--"]
     elif any(it.nargs == -1 for it in others):
         has_stack = bool(given) and (not find_project() or _is_own_definition(given[0]))
@@ -42,6 +45,12 @@ def with_stack(command: Any, arguments: Sequence[str]) -> list[str]:
     return words
 
 
+def _refuse_as_queue(word: str) -> None:
+    """Users of qsub and sbatch type `-q NAME`, which would submit a job that runs NAME."""
+    if word != "--":
+        raise InputError("-q means --quiet, and takes no value.", remedy=f"For a queue: `--queue {word}`.")
+
+
 def _positional(words: Sequence[str], with_value: set[str]) -> Iterator[int]:
     """The places of the words that are no option and no option's value. `--` is one of them."""
     is_value = False
@@ -51,7 +60,7 @@ def _positional(words: Sequence[str], with_value: set[str]) -> Iterator[int]:
             return
         if not is_value and (word == "-" or not word.startswith("-")):
             yield place
-        is_value = not is_value and word in with_value
+        is_value = not is_value and re.sub(r"^-[qv]+", "-", word) in with_value
 
 
 def _starts_with_image(name: str, given: Sequence[str]) -> bool:

@@ -16,11 +16,10 @@ def command(
     sources: Annotated[
         Path, typer.Option(metavar="DIR", help="The folder of the image's definition, for its local sources.")
     ] = Path(),
-    offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     json: JsonFlag = False,
 ) -> None:
     """Rebuild an image from the lock inside it, and compare. Exits with 1 if it was not reproduced."""
-    verdict = Image.open(image, platform=platform).verify(sources=sources, offline=offline)
+    verdict = Image.open(image, platform=platform).verify(sources=sources)
     lines = [f"{'Reproduced' if verdict.reproduced else 'Not reproduced'}. {verdict.message}"]
     for path in verdict.differences:
         # A path from someone else's image may hold characters that a terminal would act on.

@@ -105,7 +105,7 @@ def _convert(
         step.done += 0 if blob in fetched else blob.size
         return piece
 
-    with progress.step(f"Pulling {reference}", sum(blob.size for blob in blobs)) as step:
+    with progress.step(f"Pulling {reference}", sum(blob.size for blob in blobs), "bytes") as step:
         if cache.read_only:
             layers = (counted(registry.chunks(blob), step) for blob in blobs)
             return sif_from_layers(layers, image.config, image.cpu, path, reference, compression)
@@ -118,7 +118,7 @@ def _convert(
 def _download(
     registry: Registry, manifest: Manifest, blob: Descriptor, earlier: Path | None, path: Path
 ) -> None:
-    with progress.step(f"Pulling {registry.reference}", blob.size) as step:
+    with progress.step(f"Pulling {registry.reference}", blob.size, "bytes") as step:
         fetched = sif_parts.fetch_changes(registry, manifest, blob, earlier, path) if earlier else None
         if fetched is None:
             with path.open("wb") as out:

@@ -75,7 +75,9 @@ def _upload(registry: Registry, images: list[Outgoing]) -> tuple[list[Descriptor
         advance(blob, blob.size)
         return needed
 
-    with progress.step(f"Pushing to {registry.reference.host}", sum(blob.size for blob, _ in blobs)) as step:
+    with progress.step(
+        f"Pushing to {registry.reference.host}", sum(blob.size for blob, _ in blobs), "bytes"
+    ) as step:
         needed = parallel.each(send, blobs, UPLOADS)
         sent = [blob for (blob, _), was_sent in zip(blobs, needed, strict=True) if was_sent]
         step.summary = (

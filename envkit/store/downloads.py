@@ -75,7 +75,7 @@ class Downloader:
     def fetch_all(self, files: Iterable[File]) -> None:
         missing = {file.sha256: file for file in files if not self.has(file)}.values()
         size = sum(file.size for file in missing)
-        with progress.step("Fetching", size) as step:
+        with progress.step("Fetching", size, "bytes") as step:
             parallel.each(lambda f: self.fetch(f, step), sorted(missing, key=lambda f: -f.size), CONNECTIONS)
             step.summary = f"Fetched {len(missing)} files ({human_size(size)})" if missing else ""
 
@@ -179,7 +179,7 @@ class Downloader:
                 self._export(path, staged)
             else:
                 self.cache.require_network(f"Locking {path}")
-                _download(self.addresses.redirect(url or path), staged, MAX_BYTES, None)
+                _download(self.addresses.redirect(url or path), staged, Path(path.partition("?")[0]).name)
             file = File(origin=origin, path=path, size=staged.stat().st_size, sha256=sha256_file(staged))
             self.cache.entry(kinds.BLOBS, file.sha256, lambda blob: shutil.copyfile(staged, blob))
         return file
@@ -222,15 +222,19 @@ def git_key(commit: str, tag: str) -> str:
     return f"{commit}-{sha256_json(tag)[:8]}"
 
 
-def _download(url: str, path: Path, limit: int, step: progress.Step | None) -> None:
+def _download(
+    url: str, path: Path, name: str, size: int | None = None, step: progress.Step | None = None
+) -> None:
     from envkit.net import http
 
     def advance(count: int) -> None:
+        own.done += count
         if step:
             step.done += count
 
     if not url.startswith("file:"):
-        http.download(url, path, limit, advance)
+        with progress.step(f"Downloading {name}", size or 0, "bytes") as own:
+            http.download(url, path, MAX_BYTES if size is None else size, advance)
     elif file_path(url).is_file():
         shutil.copyfile(file_path(url), path)
     else:
@@ -240,7 +244,7 @@ def _download(url: str, path: Path, limit: int, step: progress.Step | None) -> N
 def _download_verified(url: str, path: Path, file: File, step: progress.Step | None) -> None:
     # What an earlier run left may be the part that is wrong, so a resumed download gets a second attempt.
     for _ in range(2 if path.exists() else 1):
-        _download(url, path, file.size, step)
+        _download(url, path, file.filename, file.size, step)
         if (found := sha256_file(path)) == file.sha256:
             return
         path.unlink()

@@ -3,7 +3,6 @@
 import shlex
 
 import pytest
-import typer
 
 from envkit.cli.dispatch import load
 from envkit.cli.stack_argument import with_stack
@@ -13,7 +12,7 @@ from tests.helpers.stacks import define, write_files
 
 def completed(line):
     name, *arguments = shlex.split(line)
-    return shlex.join([name, *with_stack(typer.main.get_command(load(name)), arguments)])
+    return shlex.join([name, *with_stack(load(name), arguments)])
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ class Report:
     findings: list[Finding]
     variants: dict[str, dict[str, list[str]]]
     stacks: list[str]
-    """The shipped stacks that suit the CPU and, where there are any, the driver and the GPUs."""
+    """The shipped stacks that suit the CPU, the driver and the GPUs. With no GPU there are none."""
 
 
 def examine(needs: Needs | None, config: Config, top: Path = Path("/")) -> Report:
@@ -41,7 +41,8 @@ def examine(needs: Needs | None, config: Config, top: Path = Path("/")) -> Repor
     fitting = [
         name
         for name in shipped.stack_names()
-        if not has_error(fit_findings(stated_needs(load_stack(name)), host.cpu, host.nvidia))
+        if host.nvidia.gpus
+        and not has_error(fit_findings(stated_needs(load_stack(name)), host.cpu, host.nvidia))
     ]
     return Report(host, findings, host_variants(host.nvidia), fitting)
 
