@@ -7,59 +7,33 @@ import atexit
 import gc
 import sys
 
-from envkit.cli.pipes import quiet_when_closed
+from envkit.cli.commands import COMMANDS as COMMANDS
+from envkit.cli.commands import EXAMPLES, GROUPS
+from envkit.cli.pipes import print_any_text, quiet_when_closed
+from envkit.cli.style import paint
 from envkit.support.version import __version__
-
-COMMANDS = {
-    "list": "List the shipped stacks.",
-    "init": "Write a new definition, from scratch or from an existing project.",
-    "add": "Add packages to a definition, and lock it again.",
-    "remove": "Remove packages from a definition, and lock it again.",
-    "lock": "Resolve a definition into a hashed lock.",
-    "build": "Build images from a stack's lock.",
-    "render": "Write a Dockerfile, an Apptainer definition and a Nix flake.",
-    "run": "Run a command inside an image.",
-    "shell": "Start a shell inside an image.",
-    "check": "Run an image's import and GPU checks.",
-    "audit": "Find libraries that will not load, without running them.",
-    "doctor": "Say whether this machine can run a stack.",
-    "explain": "Name the cause of a failure in a log.",
-    "why": "Show who needs a package.",
-    "tree": "Show the Python packages, and what each requires.",
-    "outdated": "List pins with a newer release or a security update.",
-    "diff": "Compare two stacks, locks or images.",
-    "size": "Show what takes the room in an image.",
-    "verify": "Rebuild an image from the lock inside it, and compare.",
-    "push": "Send an image to a registry.",
-    "pull": "Fetch an image from a registry.",
-    "bundle": "Pack all that a build needs into one file.",
-    "export": "Write a pylock, an SBOM, a module file, a Jupyter kernel and more.",
-    "env": "Make an ordinary virtual environment from a stack.",
-    "job": "Write or submit a Slurm or PBS job.",
-    "launch": "Run a command on the nodes of this allocation.",
-    "sites": "List the clusters that --site knows.",
-    "cache": "Show, prune or verify the cache.",
-    "schema": "Print the JSON Schema of definitions.",
-    "completion": "Print a shell completion script.",
-}
 
 
 def usage() -> str:
-    rows = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
-    return (
-        "Usage: envkit COMMAND [ARGS]...\n\nLocked, reproducible CUDA images for LLM training.\n\n"
-        f"Commands:\n{rows}\n\nOptions:\n  --version   Print the version.\n"
-        "  --help      Print this, or after a command, its options.\n\n"
-        "Set ENVKIT_DEBUG=1 to see each process that envkit starts."
-    )
+    lines = ["Locked, reproducible CUDA images for LLM training.", ""]
+    lines.append(f"{paint('Usage:', 'green')} envkit COMMAND [OPTIONS] [ARGUMENTS]")
+    for title, commands in GROUPS.items():
+        lines += ["", paint(f"{title}:", "green")]
+        lines += [f"  {paint(name.ljust(12), 'cyan')}{summary}" for name, summary in commands.items()]
+    lines += ["", paint("To start, in the folder of your pyproject.toml:", "green")]
+    lines += [f"  envkit {EXAMPLES[name][0]}" for name in ("init", "lock", "run")]
+    lines += ["", "`envkit COMMAND --help` has options and examples."]
+    return "\n".join([*lines, "`envkit --version` prints the version."])
 
 
 def main() -> None:
     # The first word is matched by hand, so that --help and a plain `list` import next to nothing.
-    name, *arguments = sys.argv[1:] or ["--help"]
+    words = sys.argv[1:] or ["--help"]
+    name, *arguments = [*words[1:], "--help"] if words[0] == "help" else words
+    print_any_text()
     with quiet_when_closed():
-        if name in ("-h", "--help", "--version"):
-            print(f"envkit {__version__}" if name == "--version" else usage())
+        if name in ("-h", "--help", "-V", "--version"):
+            print(usage() if name in ("-h", "--help") else f"envkit {__version__}")
             return
         if name == "list" and not arguments:
             from envkit.cli.listing import print_stacks
@@ -69,7 +43,7 @@ def main() -> None:
     _start_quickly()
     from envkit.cli.dispatch import dispatch
 
-    sys.exit(dispatch(name, arguments))
+    sys.exit(dispatch([name, *arguments]))
 
 
 def _start_quickly() -> None:

@@ -1,6 +1,7 @@
 """`envkit audit`."""
 
 import dataclasses
+import sys
 from collections import defaultdict
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from envkit.api.auditing import Venv
 from envkit.api.image import Image
+from envkit.cli import style
 from envkit.cli.table import print_table
 from envkit.cli.terminal import EnvironmentOption, JsonFlag, PlatformOption, emit
 from envkit.diagnose.finding import Finding
@@ -65,7 +67,8 @@ def _print_findings(findings: list[Finding]) -> None:
         groups[(finding.cause, finding.packages) if is_grouped else finding].append(finding)
     for group in groups.values():
         for finding in group[:_SHOWN_WARNINGS]:
-            print(_printable(f"{finding.severity} [{finding.cause}]: {finding.file}\n  {finding.message}"))
+            print(_printable(style.problem(finding.severity, finding.cause, finding.file)))
+            print(_printable(style.wrap(finding.message, style.columns() or sys.maxsize, "  ", "  ")))
         if hidden := group[_SHOWN_WARNINGS:]:
             packages = " and ".join(group[0].packages)
             print(f"  ... and {len(hidden)} more of this cause in {packages}. --json lists them all.")

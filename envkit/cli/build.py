@@ -18,18 +18,17 @@ def command(
     ] = None,
     platform: PlatformOption = None,
     formats: Annotated[
-        str, typer.Option("--format", help="Any of oci, sif and squashfs, with commas.")
+        str, typer.Option("--format", metavar="LIST", help="Any of oci, sif and squashfs, with commas.")
     ] = "oci",
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where images go. Default: the cache.")
     ] = None,
     engine: Annotated[
-        str | None, typer.Option(help="Build with docker, podman, apptainer or nix instead.")
+        str | None, typer.Option(metavar="NAME", help="Build with docker, podman, apptainer or nix instead.")
     ] = None,
     bundle: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Build the stack in this bundle, offline.")
     ] = None,
-    offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     fetch_only: Annotated[
         bool, typer.Option("--fetch-only", help="Only download, for a later --offline.")
     ] = False,
@@ -46,7 +45,8 @@ def command(
     compression: Annotated[
         str | None,
         typer.Option(
-            help="Of a SIF or squashfs: gzip (the default), or zstd, which old runtimes cannot read."
+            metavar="NAME",
+            help="Of a SIF or squashfs: gzip (the default), or zstd, which old runtimes cannot read.",
         ),
     ] = None,
     environment: EnvironmentOption = None,
@@ -61,9 +61,9 @@ def command(
     context.with_resource((cache := open_cache()).in_use())
     if bundle:
         stack = Stack.from_bundle(bundle, platform=platform, cache=cache)
-        platform, offline = stack.platform(), True
+        platform, cache = stack.platform(), stack.cache
     if reference or not bundle:
-        stack = Stack.open(reference, environment=environment, offline=offline, cache=cache)
+        stack = Stack.open(reference, environment=environment, cache=cache)
     if fetch_only:
         stack.fetch(platform=platform)
         report({"images": [], "compiled": [], "cached": []}, json)

@@ -21,12 +21,11 @@ def command(
         str | None, typer.Option(metavar="CPU", help="The CPU of the machine that builds. Default: this one.")
     ] = None,
     no_envkit: Annotated[bool, typer.Option("--no-envkit", help="Leave out envkit itself.")] = False,
-    offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     json: JsonFlag = False,
     environment: EnvironmentOption = None,
 ) -> None:
     """Pack all that a build needs, and envkit itself, into one file for a machine with no network."""
-    stack, out = Stack.open(reference, environment=environment, offline=offline), out.resolve()
+    stack, out = Stack.open(reference, environment=environment), out.resolve()
     made = stack.bundle(out, platform=platform, build_on=build_on, with_envkit=not no_envkit)
     size, name, cpu = out.stat().st_size, shlex.quote(out.name), made.platform
     steps = [f"envkit build --bundle {name}"]

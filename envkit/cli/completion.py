@@ -94,7 +94,7 @@ def candidates(words: Sequence[str]) -> list[str]:
     if current.startswith("--") and "=" in current:
         option, _, current = current.partition("=")
         before.append(option)
-    found: Any = typer.main.get_command(load(words[0]))
+    found = load(words[0])
     if subcommands := getattr(found, "commands", None):
         if not before or before[0] not in subcommands:
             return [name for name in subcommands if name.startswith(current)]
@@ -120,13 +120,13 @@ def _offered(found: Any, before: list[str], current: str) -> list[str]:
         return _values(found, waiting)
     arguments = [parameter for parameter in visible if parameter.param_type_name == "argument"]
     if current.startswith("-") or position >= len(arguments):
-        return sorted(name for name in (*options, "--help") if name.startswith("--"))
+        return sorted(name for name in options if name.startswith("--"))
     return _values(found, arguments[position])
 
 
 def _values(found: Any, parameter: Any) -> list[str]:
     metavar = parameter.metavar or ""
-    if metavar.startswith(("STACK", "[STACK", "IMAGE")):
+    if metavar.startswith(("STACK", "[STACK", "IMAGE", "[IMAGE")):
         return [*shipped.stack_names(), FILES]
     if metavar == "CPU":
         return list(CPUS)
@@ -139,7 +139,7 @@ def _values(found: Any, parameter: Any) -> list[str]:
 
 
 def command(
-    shell: Annotated[Shell, typer.Argument(metavar="SHELL")],
+    shell: Annotated[Shell, typer.Argument(metavar="SHELL", help="bash, zsh or fish.")],
     typed: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="WORD")] = None,
     words: Annotated[bool, typer.Option("--words", hidden=True)] = False,
 ) -> None:

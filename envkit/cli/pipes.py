@@ -1,9 +1,23 @@
-"""What happens when the reader of envkit's output goes away, as in `envkit list | head -1`."""
+"""Standard output that never ends in a traceback: in any locale, and in `envkit list | head -1`."""
 
+import codecs
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator
+
+
+def print_any_text() -> None:
+    """What the locale cannot encode goes out as UTF-8, and a file's name as the bytes that it has."""
+
+    def as_bytes(error: UnicodeError) -> tuple[bytes, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        return error.object[error.start : error.end].encode(errors="surrogateescape"), error.end
+
+    codecs.register_error("as-bytes", as_bytes)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="as-bytes")
 
 
 @contextlib.contextmanager

@@ -14,12 +14,11 @@ def command(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write, which stands alone.")],
     platform: PlatformOption = None,
     check: Annotated[bool, typer.Option("--check", help="Write nothing; fail if DIR is stale.")] = False,
-    offline: Annotated[bool, typer.Option("--offline", help="Use only the cache.")] = False,
     json: JsonFlag = False,
     environment: EnvironmentOption = None,
 ) -> None:
     """Write a Dockerfile, an Apptainer definition and a Nix flake, by default for all the stack's CPUs."""
-    stack = Stack.open(reference, environment=environment, offline=offline)
+    stack = Stack.open(reference, environment=environment)
     if not check:
         files = stack.render(out, platform=platform)
         report({"path": out, "files": files}, json, *(out / name for name in RECIPES))

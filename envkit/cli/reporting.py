@@ -6,13 +6,12 @@ import logging
 import os
 import sys
 import threading
-import time
 from collections.abc import Iterator
 
+from envkit.cli import style
+from envkit.cli.status import Status
 from envkit.in_image.common.redaction import redact
 from envkit.support import progress
-
-_ERASE_LINE = "\r\x1b[K"
 
 
 def emit(result: object) -> None:
@@ -20,44 +19,37 @@ def emit(result: object) -> None:
 
 
 class _Lines(logging.Handler):
+    def __init__(self, status: Status) -> None:
+        super().__init__()
+        self._status = status
+
     def emit(self, record: logging.LogRecord) -> None:
-        label = "warning: " if record.levelno >= logging.WARNING else ""
-        start = _ERASE_LINE if sys.stderr.isatty() else ""
-        sys.stderr.write(f"{start}{label}{redact(record.getMessage())}\n")
+        text = redact(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            text = style.problem("warning", "", text, stream=sys.stderr)
+        else:
+            text = style.paint(text, "dim", sys.stderr)
+        self._status.print(text)
 
 
-def _status() -> str:
-    def describe(step: progress.Step) -> str:
-        share = f" {step.done / step.total:.0%}" if step.total else ""
-        return f"{step.title}{share} ({progress.duration(time.monotonic() - step.started)})"
-
-    return redact(" | ".join(map(describe, list(progress.active))))
-
-
-def _watch(finished: threading.Event) -> None:
-    """A terminal gets one live line. A log gets a line a minute, so that a long compile shows life."""
-    live, shown = sys.stderr.isatty(), ""
-    while not finished.wait(0.2 if live else 60):
-        status = _status()
-        if live and (status or shown):
-            sys.stderr.write(_ERASE_LINE + status[: (os.get_terminal_size(2).columns or 80) - 1])
-            sys.stderr.flush()
-        elif status:
-            sys.stderr.write(status + "\n")
-        shown = status
-    if live and shown:
-        sys.stderr.write(_ERASE_LINE)
+def _watch(status: Status, finished: threading.Event) -> None:
+    """A terminal gets live lines. A log gets them once a minute, so that a long compile shows life."""
+    while not finished.wait(0.2 if style.columns(sys.stderr) else 60):
+        if progress.log.isEnabledFor(logging.INFO):
+            status.show()
 
 
 @contextlib.contextmanager
 def reporting() -> Iterator[None]:
     if sys.stderr is None:  # It was closed, with `2>&-`.
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    logger, handler, finished = logging.getLogger("envkit"), _Lines(), threading.Event()
-    logger.setLevel(logging.DEBUG if os.environ.get("ENVKIT_DEBUG") else logging.INFO)
-    logger.addHandler(handler)
-    watcher = threading.Thread(target=_watch, args=(finished,), daemon=True)
-    # Under a low `ulimit -u`, the command runs with no progress line.
+    status, finished = Status(), threading.Event()
+    handler = _Lines(status)
+    progress.log.setLevel(logging.DEBUG if os.environ.get("ENVKIT_DEBUG") else logging.INFO)
+    progress.log.addHandler(handler)
+    progress.on_end.append(status.erase_if_idle)
+    watcher = threading.Thread(target=_watch, args=(status, finished), daemon=True)
+    # Under a low `ulimit -u`, the command runs with no live lines.
     with contextlib.suppress(RuntimeError):
         watcher.start()
     try:
@@ -66,4 +58,6 @@ def reporting() -> Iterator[None]:
         finished.set()
         if watcher.is_alive():
             watcher.join()
-        logger.removeHandler(handler)
+        status.erase()
+        progress.on_end.remove(status.erase_if_idle)
+        progress.log.removeHandler(handler)

@@ -1,12 +1,15 @@
 """The base of every model that is read from a file, and its error messages."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from envkit.support.errors import InputError
-from envkit.support.wording import did_you_mean
+from envkit.support.wording import did_you_mean, plain_validation
+
+_TYPE_NAME = re.compile(r"bool|str|int|constrained-str|\[key\]|(tuple|list|dict|literal|function-\w+)\[.*")
 
 
 class Model(BaseModel):
@@ -44,16 +47,25 @@ class Model(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            lines = []
-            for problem in error.errors()[:5]:
-                key = ".".join(str(part) for part in problem["loc"])
-                text = problem["msg"].removeprefix("Value error, ")
-                lines.append(f"{origin}: {key}: {text}" if key else f"{origin}: {text}")
+            lines = [f"{origin}: {line}" for line in _faults(error)[:5]]
             raise InputError("\n".join(lines), remedy="Correct the file and run this again.") from None
 
     def plain(self) -> dict[str, Any]:
         """JSON-ready data without defaults, so that a new optional key changes no digest."""
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def _faults(error: ValidationError) -> list[str]:
+    """A line for each key. Pydantic reports once for each type of a union, under the name of that type."""
+    texts: dict[str, list[str]] = {}
+    for problem in error.errors():
+        key = ".".join(str(part) for part in problem["loc"] if not _TYPE_NAME.fullmatch(str(part)))
+        text = plain_validation(problem["msg"]).removesuffix(".")
+        if problem["type"] in ("literal_error", "string_pattern_mismatch"):
+            text += f" (it is {problem['input']!r})"
+        texts.setdefault(f"{key}: " if key else "", []).append(text)
+    lines = (key + ", or ".join(dict.fromkeys(found)) for key, found in texts.items())
+    return [line if line.endswith("?") else f"{line}." for line in lines]
 
 
 class Described(Model):

@@ -1,0 +1,86 @@
+"""Every command, in the groups and the order of `envkit --help`. This file imports nothing."""
+
+GROUPS = {
+    "Define": {
+        "init": "Write a definition, from scratch or from an existing project.",
+        "add": "Add packages to a definition, and lock it again.",
+        "remove": "Remove packages from a definition, and lock it again.",
+        "lock": "Resolve a definition into a hashed lock.",
+        "list": "List the shipped stacks.",
+    },
+    "Build and run": {
+        "build": "Build images from a stack's lock.",
+        "run": "Run a command inside an image.",
+        "shell": "Start a shell inside an image.",
+        "check": "Run an image's import and GPU checks.",
+    },
+    "Run on a cluster": {
+        "job": "Write or submit a Slurm or PBS job.",
+        "launch": "Run a command on the nodes of this allocation.",
+        "sites": "List the clusters that --site knows.",
+    },
+    "Inspect": {
+        "tree": "Show the Python packages, and what each requires.",
+        "why": "Show who needs a package.",
+        "outdated": "List pins with a newer release or a security update.",
+        "diff": "Compare two stacks, locks or images.",
+        "size": "Show what takes the room in an image.",
+    },
+    "Find faults": {
+        "doctor": "Say whether this machine can run a stack.",
+        "audit": "Find libraries that will not load, without running them.",
+        "explain": "Name the cause of a failure in a log.",
+    },
+    "Share": {
+        "push": "Send an image to a registry.",
+        "pull": "Fetch an image from a registry.",
+        "verify": "Rebuild an image from the lock inside it, and compare.",
+        "bundle": "Pack all that a build needs into one file.",
+        "render": "Write a Dockerfile, an Apptainer definition and a Nix flake.",
+        "export": "Write a pylock, an SBOM, a module file or a Jupyter kernel.",
+        "env": "Make an ordinary virtual environment from a stack.",
+    },
+    "Set up": {
+        "cache": "Show, prune or verify the cache.",
+        "schema": "Print the JSON Schema of definitions.",
+        "completion": "Print a shell completion script.",
+    },
+}
+COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
+
+EXAMPLES = {
+    "init": ["init --gpu h100", "init mystack.toml --from Dockerfile"],
+    "add": ["add einops", "add mystack.toml 'transformers>=4.57'"],
+    "remove": ["remove einops"],
+    "lock": ["lock", "lock mystack.toml --upgrade-package numpy --dry-run"],
+    "list": ["list"],
+    "build": ["build hello-cuda --format sif --out images", "build --platform aarch64"],
+    "run": ["run python train.py", "run hello-cuda --bind /data -- python train.py"],
+    "shell": ["shell hello-cuda", "shell mamba --build causal-conv1d"],
+    "check": ["check hello-cuda --no-gpu", "check --slurm --nodes 2"],
+    "job": ["job --nodes 2 --gpus-per-node 4 --submit -- torchrun train.py"],
+    "launch": ["launch -- torchrun train.py"],
+    "sites": ["sites"],
+    "tree": ["tree mamba --depth 1"],
+    "why": ["why mamba sympy"],
+    "outdated": ["outdated mystack.toml"],
+    "diff": ["diff old.lock envkit.lock"],
+    "size": ["size images/hello-cuda-x86_64.sif --top 10"],
+    "doctor": ["doctor", "doctor hello-cuda"],
+    "audit": ["audit .venv --gpu h100", "audit images/hello-cuda-x86_64.sif"],
+    "explain": ["explain slurm-4711.out"],
+    "push": ["push hello-cuda registry.example.org/team/hello:1"],
+    "pull": ["pull registry.example.org/team/hello:1 --out images"],
+    "verify": ["verify images/hello-cuda-x86_64.sif"],
+    "bundle": ["bundle hello-cuda --out hello.tar"],
+    "render": ["render hello-cuda --out build-files"],
+    "export": ["export hello-cuda --format cyclonedx --out sbom.json"],
+    "env": ["env hello-cuda .venv"],
+    "cache": ["cache info"],
+    "cache info": ["cache info"],
+    "cache prune": ["cache prune --max-size 50GB --dry-run"],
+    "cache verify": ["cache verify"],
+    "schema": ["schema > envkit.schema.json"],
+    "completion": ["completion fish > ~/.config/fish/completions/envkit.fish"],
+}
+"""What follows `envkit`."""
