@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import re
 import ssl
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import certifi
+
+from envkit.in_image.common.logins import netrc_path
 
 _VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 _SYSTEM_BUNDLES = (
@@ -52,5 +55,11 @@ def child_environment() -> Iterator[dict[str, str]]:
 @contextlib.contextmanager
 def uv_environment() -> Iterator[dict[str, str]]:
     """Without the user's settings for uv, which must not change what it chooses."""
-    with child_environment() as env:
+    with child_environment() as env, contextlib.ExitStack() as stack:
+        logins = Path(netrc_path()).read_bytes() if os.path.isfile(netrc_path()) else b""
+        # uv would send the `default` entry, which comes last, to any host that a lock names.
+        if default := re.search(rb"(?m)^\s*default\s", logins):
+            file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="envkit-netrc-", buffering=0))
+            file.write(logins[: default.start()])
+            env = env | {"NETRC": file.name}
         yield {k: v for k, v in env.items() if not k.startswith("UV_") or k.startswith("UV_HTTP_")}
