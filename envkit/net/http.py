@@ -12,7 +12,7 @@ from typing import TypeVar
 import httpx
 
 from envkit.in_image.common import locations, retry
-from envkit.in_image.common.logins import netrc_login
+from envkit.in_image.common.logins import netrc_login, netrc_path
 from envkit.in_image.common.redaction import redact
 from envkit.net import trust
 from envkit.support import process
@@ -29,7 +29,7 @@ class _Netrc(httpx.Auth):
         if request.url.userinfo:
             yield from httpx.BasicAuth(request.url.username, request.url.password).auth_flow(request)
             return
-        path = Path(os.environ.get("NETRC") or os.path.expanduser("~/.netrc"))
+        path = netrc_path()
         try:
             login = None if "Authorization" in request.headers else netrc_login(path, request.url.host)
         except netrc.NetrcParseError as error:

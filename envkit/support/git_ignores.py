@@ -69,10 +69,12 @@ class OuterIgnores:
     def _git(self, *arguments: str) -> str:
         if not shutil.which("git"):
             return ""
-        # The repository may be a colleague's. These commands start no program of its choice but fsmonitor.
+        # The repository may be a colleague's. Its settings could start a monitor, or a fetch's ssh command.
         settings = ("-c", "safe.directory=*", "-c", "core.fsmonitor=")
         env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
-        return process.capture(["git", *settings, *arguments], env=env, cwd=self._folder).stdout
+        return process.capture(
+            ["git", *settings, *arguments], env=env | {"GIT_ALLOW_PROTOCOL": ""}, cwd=self._folder
+        ).stdout
 
 
 def _data_folder(top: Path) -> Path:

@@ -10,7 +10,7 @@ from envkit.builder.builder import Builder
 from envkit.in_image.common.locations import redirect
 from envkit.model.lock import File
 from envkit.model.platforms import host_cpu
-from envkit.net import http
+from envkit.net import http, trust
 from envkit.sandbox import lock_programs
 from envkit.sandbox.lock_programs import LockPrograms
 from envkit.store.downloads import Downloader
@@ -101,6 +101,8 @@ def test_netrc_gives_a_login_only_to_the_host_that_it_names(tmp_path, monkeypatc
         tmp_path, {"netrc": "machine a.example login me password one\ndefault login me password two\n"}
     )
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    with trust.uv_environment() as env:
+        assert Path(env["NETRC"]).read_text() == "machine a.example login me password one\n"
     client = http.client()
     sent = [
         next(client.auth.auth_flow(client.build_request("GET", f"https://{host}.example/"))) for host in "ab"

@@ -4,6 +4,10 @@ import netrc
 import os
 
 
+def netrc_path() -> str:
+    return os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
+
+
 def netrc_login(path: "str | os.PathLike[str]", host: str) -> tuple[str, str] | None:
     """The user and password for that very host. The file's `default` would go to any host that a lock names.
 

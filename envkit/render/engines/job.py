@@ -9,6 +9,7 @@ from pathlib import Path
 
 from envkit.builder.compile_failure import first_error
 from envkit.diagnose.explain import explain_log
+from envkit.in_image.common.logins import netrc_path
 from envkit.in_image.rendered.plans import COMPILING
 from envkit.model.platforms import Cpu
 from envkit.net import trust
@@ -84,7 +85,7 @@ def _failure(engine: str, log: Path) -> BuildError:
 
 def write_secrets(folder: Path, mirrors: list[str]) -> None:
     """What envkit's own downloads would use. Build users must read them, so the parent keeps them private."""
-    netrc = Path(os.environ.get("NETRC") or os.path.expanduser("~/.netrc"))
+    netrc = Path(netrc_path())
     texts = {"ca": trust.joined(), "netrc": netrc.read_bytes() if os.path.isfile(netrc) else b""}
     folder.mkdir()
     folder.chmod(0o755)
