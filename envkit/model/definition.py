@@ -46,7 +46,9 @@ IndexName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-
 
 class Index(Described):
     name: IndexName
+    """What `sources` and the config's `mirrors` call it."""
     url: Url
+    """The address of its simple API."""
     explicit: bool = False
     """Serve only the packages that `sources` assigns to this index."""
     default: bool = False
@@ -57,13 +59,19 @@ class Origin(Described):
     """Where source code comes from: a git repository, a URL or a local path."""
 
     git: Url | None = None
+    """The URL of a repository."""
     rev: Text | None = None
+    """A commit, tag or branch of `git`."""
     tag: Text | None = None
+    """A tag of `git`."""
     branch: Text | None = None
+    """A branch of `git`."""
     url: Url | None = None
+    """The address of a file to download."""
     path: Text | None = None
     """A folder, source archive or wheel, relative to the definition."""
     subdirectory: RelativePath = ""
+    """The folder to build, within the repository or archive."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -79,6 +87,7 @@ class Source(Origin):
     """Where one package comes from: exactly one of `index`, `git`, `url` and `path`."""
 
     index: IndexName | None = None
+    """The name of one of the definition's indexes."""
     marker: MarkerText | None = None
     """Where this source applies, such as "platform_machine == 'aarch64'"."""
 
@@ -94,6 +103,7 @@ class Program(Origin):
     """A make, autotools or CMake project, built in the sandbox and installed under /usr/local."""
 
     build: BuildSystem
+    """Its build system."""
     options: tuple[Text, ...] = ()
     """Arguments for `cmake`, `configure` or `make`."""
     install: dict[RelativePath, RelativePath] = Field(default_factory=dict)
@@ -112,12 +122,15 @@ class AptRepository(Described):
     """A signed apt repository besides Debian's."""
 
     name: IndexName
+    """What the config's `mirrors` call it."""
     url: Url
+    """Its address, as in apt's sources."""
     key: Text
     """The file with its public key, relative to the definition."""
     suite: RelativePath = ""
     """Leave it out for a flat repository, such as NVIDIA's."""
     components: tuple[RelativePath, ...] = ("main",)
+    """The parts of `suite` to read."""
     platforms: tuple[Platform, ...] = ()
     """The CPUs that it serves. The default is all."""
 

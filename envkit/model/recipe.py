@@ -34,15 +34,20 @@ class Metadata(Described):
     """Replaces what the source declares, so that it can be locked unread."""
 
     version: str | None = None
+    """The package's version."""
     requires_dist: tuple[Text, ...] | None = None
+    """What it needs to run."""
     build_requires: tuple[Text, ...] | None = None
+    """What it needs to build."""
 
 
 class Download(Described):
     """What the build would fetch: a `url`, or a `git` repository at `rev`. The lock holds its hash."""
 
     url: Url | None = None
+    """A file that the source's CMake files fetch."""
     git: Url | None = None
+    """A repository that the build clones."""
     rev: Text = "HEAD"
     """The tag, branch or commit, as the build names it."""
 
@@ -71,11 +76,15 @@ class Build(Described):
     match_runtime: tuple[Text, ...] = ()
     """Packages to build against at the image's version. torch and NVIDIA's libraries always are."""
     system_packages: tuple[DebianName, ...] = ()
+    """Debian packages for the build."""
     env: dict[VariableName, Text] = Field(default_factory=dict)
+    """Variables for the build."""
     config_settings: dict[Text, Text | tuple[Text, ...]] = Field(default_factory=dict)
     """For the build backend, as in uv. `cmake.define.NAME` also reaches a CMake that setup.py starts."""
     downloads: tuple[Download, ...] = ()
+    """What the build would fetch. `lock` fetches it instead."""
     patches: tuple[Text, ...] = ()
+    """Files beside the recipe, applied with `patch -p1`."""
     precompile: tuple[RelativePath, ...] = ()
     """Headers that nearly all of its C++ files include. They are parsed once, and put ahead of each file."""
     memory_per_job: float = Field(default=3, gt=0)
@@ -95,9 +104,11 @@ class Runtime(Described):
     requires: tuple[Text, ...] = ()
     """Python packages that the package needs and does not declare."""
     system_packages: tuple[DebianName, ...] = ()
+    """Debian packages for the image."""
     nvcc: bool | None = None
     """Keep nvcc, the CUDA headers and g++ in the image. By default, if it holds uncompiled kernels."""
     env: dict[VariableName, Text] = Field(default_factory=dict)
+    """Variables for the image."""
     jit_caches: tuple[VariableName, ...] = ()
     """Variables that name a cache of compiled kernels. Each gets a writable folder of the user's own."""
     compiles_with: dict[VariableName, tuple[Text, ...]] = Field(default_factory=dict)
@@ -113,13 +124,17 @@ class Rule(Described):
     """A condition on the other packages of a lock. `lock` refuses a breach, naming `cause`."""
 
     cause: str
+    """The cause that a refusal names."""
     reason: Text
+    """The explanation that a refusal gives."""
     when: Specifier = ""
     """The versions of this package that the rule is about."""
     wheel_only: bool = False
     """The rule is about the prebuilt wheel, not a build from source."""
     needs_one_of: tuple[Text, ...] = ()
+    """One of these packages must be in the lock."""
     same_version: tuple[Text, ...] = ()
+    """Each of these that is locked must have this package's version."""
     conflicts: tuple[Text, ...] = ()
     """Requirements that no locked package may match."""
     cuda: Specifier = ""
@@ -127,16 +142,22 @@ class Rule(Described):
     cuda_of_torch: bool = False
     """The toolkit must be the very one that torch was built with."""
     oldest_gpu: GpuTarget | None = None
+    """The oldest GPU that the package works on."""
 
 
 class Recipe(Described):
     format: int = FORMAT
+    """The version of this file format."""
     imports: tuple[str, ...] = ()
     """Modules that must import, each a check. For a compiled package the default is its top-level modules."""
     metadata: Metadata = Metadata()
+    """Replaces what the source declares."""
     build: Build = Build()
+    """How the source is compiled."""
     runtime: Runtime = Runtime()
+    """What the package needs in the image."""
     rules: tuple[Rule, ...] = ()
+    """Conditions on the other packages of a lock."""
     check: Text = ""
     """A Python file of checks. The default is `check.py`, if there is one."""
 

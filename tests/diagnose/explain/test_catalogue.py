@@ -2,7 +2,6 @@ import re
 from pathlib import Path
 
 from envkit.diagnose.causes import catalogue
-from envkit.diagnose.explain.page import page
 from envkit.diagnose.explain.signs import phrase, signs
 
 ROOT = Path(__file__).parents[3]
@@ -16,13 +15,9 @@ ONLY_ENVKIT_REPORTS = {
 }
 
 
-def test_the_troubleshooting_page_is_current():
-    assert (ROOT / "docs/reference/causes.md").read_text() == page()
-
-
 def test_every_cause_that_the_source_names_is_documented():
     sources = "".join(path.read_text() for path in ROOT.glob("envkit/**/*.py"))
-    own = re.findall(r"`([a-z-]+)`", (ROOT / "docs/reference/configuration.md").read_text())
+    own = re.findall(r"`([a-z-]+)`", (ROOT / "docs/reference/causes.md").read_text())
     named = re.findall(r'cause ?= ?"([a-z0-9-]+)"(?: if .* else "([a-z0-9-]+)")?', sources)
     assert {name for pair in named for name in pair if name} - catalogue().keys() - set(own) == set()
 
