@@ -1,12 +1,16 @@
+import functools
 import re
 from pathlib import Path
 
+from scripts.manual import expanded
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
+@functools.cache
 def prose(page):
-    return re.sub(r"(?s)```.*?```", "", page.read_text())
+    return re.sub(r"(?s)```.*?```", "", expanded(page.read_text()))
 
 
 def anchors(page):
