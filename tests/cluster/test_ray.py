@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import json
 import os
+import select
 import socket
 import subprocess
 from pathlib import Path
@@ -94,9 +95,7 @@ def test_a_task_runs_on_each_of_two_nodes_for_this_user_alone_and_nothing_is_lef
             *arguments, "--", "python", "-c", DRIVER, env=cluster | apptainer | env, cwd=tmp_path, status=5
         )
         assert processes_here() == before
-        proxy.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            proxy.accept()
+        assert not select.select([proxy], [], [], 0)[0], proxy.accept()[0].recv(1000)
     (seen,) = map(json.loads, (tmp_path / "seen.jsonl").read_text().splitlines())
     assert seen["tasks"] == [[node, os.environ["HOME"]] for node in ("node1", "node2")]
     assert seen["dashboard"] == [401, 200]

@@ -32,7 +32,9 @@ class _NotStarted(Exception):
 def ray_cluster(running: Running) -> int:
     env = running.env
     # The job's script has made RAY_AUTH_TOKEN. Without it, anyone who reaches a node could run code there.
-    env |= {"RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0"}
+    env |= {"RAY_AUTH_MODE": "token"}
+    # With reports off, Ray still sends one to say so, unless it has no address for it.
+    env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "nowhere"}
     try:
         head = (_head_address(running), int(env.pop("MASTER_PORT")))
         env["RAY_ADDRESS"] = f"{head[0]}:{head[1]}"
@@ -58,7 +60,7 @@ def _be_head(running: Running, head: tuple[str, int], folder: Path) -> int:
         raise _NotStarted(
             f"Another program has the port {head[1]}. Name a free one with --env MASTER_PORT=N."
         )
-    options = ["--head", f"--port={head[1]}", "--ray-client-server-port=0", "--disable-usage-stats"]
+    options = ["--head", f"--port={head[1]}", "--disable-usage-stats"]
     if _answers(("127.0.0.1", _DASHBOARD_PORT)):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             options.append(f"--dashboard-port={probe.getsockname()[1]}")

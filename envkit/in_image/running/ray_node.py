@@ -30,6 +30,8 @@ def start(options: list[str]) -> None:
             os.environ["HOME"] = home
 
     services.start_api_server = without_cloud_probes
+    # No option turns off the server for `ray://` addresses, whose fixed port two jobs cannot share.
+    importlib.import_module("ray._private.node").Node.start_ray_client_server = lambda _: None
     sys.argv = ["ray", "start", *options]
     importlib.import_module("ray.scripts.scripts").main()
 
