@@ -122,7 +122,7 @@ class Config(Model):
     cache_dir: Path = Field(default_factory=_default_cache_dir)
     """The default is `~/.cache/envkit`."""
     tmp_dir: Path | None = None
-    """Build folders and unpacked images in the making. The default is inside the cache."""
+    """Where all that is unpacked goes. The default is in the cache if that is local, else on this node."""
     runner: RunnerName | None = None
     """What starts a container on this machine. The default is the first that works."""
     jobs: int | None = Field(default=None, ge=1)
