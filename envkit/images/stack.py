@@ -16,7 +16,7 @@ from envkit.model.platforms import CPUS, host_cpu
 from envkit.plan import make_plan
 from envkit.plan.image import image_info
 from envkit.store import kinds, stamps
-from envkit.store.assembled import Assembled, image_key, is_audited, recall
+from envkit.store.assembled import Assembled, image_key, is_audited, keep_trees, recall
 from envkit.store.cache import Cache
 from envkit.store.roots import find_root, root_key
 from envkit.support.errors import InputError
@@ -73,6 +73,7 @@ class StackImage(AnyImage):
         """The root that was linked here when the image was assembled and passed its audit."""
         recalled = recall(self._key, self.cache)
         if recalled and is_audited(recalled.trees, self.cache):
+            keep_trees(recalled.trees, self.cache)
             return find_root(root_key(recalled.trees), self.cache)
         return None
 

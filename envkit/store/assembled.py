@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from envkit.plan import Plan, revisions
 from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.store.roots import root_key
-from envkit.support.files import sha256_json, write_text
+from envkit.support.files import DAY, sha256_json, write_text
 
 FORMAT = 1
 
@@ -56,6 +57,14 @@ def recall(key: str, cache: Cache) -> Recalled | None:
             if all(cache.touch(wheel.parent) and wheel.exists() for wheel in wheels.values()):
                 return Recalled(trees, wheels)
     return None
+
+
+def keep_trees(trees: Sequence[Tree], cache: Cache) -> None:
+    """A stack that is only run keeps its packages for the next change. They are dated once a day."""
+    with contextlib.suppress(OSError):
+        if time.time() - trees[-1].folder.stat().st_mtime > DAY:
+            for tree in trees:
+                cache.touch(tree.folder)
 
 
 def is_audited(trees: Sequence[Tree], cache: Cache) -> bool:

@@ -14,6 +14,7 @@ from envkit.model.lock import File
 from envkit.plan import Part, revisions
 from envkit.store import kinds
 from envkit.store.downloads import CONNECTIONS, Downloader
+from envkit.store.restored_trees import restore
 from envkit.support import parallel, progress
 from envkit.support.errors import BuildError
 from envkit.support.files import sha256_file, sha256_json
@@ -67,11 +68,14 @@ class Trees:
             return path
 
         def make(staged: Path) -> None:
-            file = archive()
-            with self._cores, _unpacking(part):
-                unpack.unpack(part.placement, file, staged / "root")
-            if part.bytecode:
-                self._write_bytecode(staged / "root", part.name)
+            with self._cores:
+                is_restored = restore(tree, staged / "root", cache)
+            if not is_restored:
+                file = archive()
+                with self._cores, _unpacking(part):
+                    unpack.unpack(part.placement, file, staged / "root")
+                if part.bytecode:
+                    self._write_bytecode(staged / "root", part.name)
             with self._cores:
                 seal(staged)
             self.unpacked += 1
@@ -80,9 +84,11 @@ class Trees:
             return folder.name in self._checked or is_intact(Tree(part.name, part.layer, folder))
 
         key = self.key(part, sha256_file(wheel) if wheel else part.package.sha256 if part.package else "")
-        folder = self._downloader.cache.entry(kinds.TREES, key, make, sound)
+        cache = self._downloader.cache
+        tree = Tree(part.name, part.layer, cache.path(kinds.TREES) / key)
+        cache.entry(kinds.TREES, key, make, sound)
         self._checked.add(key)
-        return Tree(part.name, part.layer, folder)
+        return tree
 
     def get_all(
         self,

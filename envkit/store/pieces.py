@@ -1,5 +1,6 @@
 """A piece: one tree's compressed blocks and their index, kept in the cache for every image that has it."""
 
+import functools
 import json
 import posixpath
 from collections.abc import Iterable, Iterator
@@ -105,6 +106,18 @@ def index_is_sound(folder: Path) -> bool:
     except FileNotFoundError:
         return False
     return index[:4] == _checksum(index[4:])
+
+
+def is_whole(folder: Path) -> bool:
+    """Reads all of it, and changes nothing."""
+    try:
+        return index_is_sound(folder) and _crc_of(folder / "data") == load(folder).crc
+    except (FileNotFoundError, DamagedPiece):
+        return False
+
+
+def _crc_of(path: Path) -> int:
+    return functools.reduce(lambda crc, chunk: int(deflate.crc32(chunk, crc)), file_chunks(path), 0)
 
 
 def _make(tree: Tree, folder: Path, step: Step, compression: Compression) -> None:

@@ -41,6 +41,11 @@ def require_own_tmp(folder: Path) -> None:
         raise PermissionError(13, "It is not this user's own folder", str(folder))
 
 
+def _try_writing(folder: Path) -> None:
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+        probe.write(b"\0")
+
+
 def _inside(parent: Path, root: Path) -> Path:
     return parent / f"envkit-{os.geteuid()}-{sha256_json(str(root))[:8]}"
 
@@ -61,6 +66,7 @@ def user_tmp() -> Path | None:
         with contextlib.suppress(OSError):
             if not mounts.is_network(mounts.file_system(parent)):
                 require_own_tmp(folder := parent / f"envkit-{os.geteuid()}-starts")
+                _try_writing(folder)
                 return folder
     return None
 
@@ -108,8 +114,7 @@ def choose_tmp(root: Path, configured: Path | None) -> Path:
                 folder.mkdir(exist_ok=True)
             else:
                 require_own_tmp(folder)
-            with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
-                probe.write(b"\0")
+            _try_writing(folder)
             return folder
         except OSError as error:
             faults.append(f"{folder}: {error.strerror}.")

@@ -48,21 +48,12 @@ def _is_whole_tree(folder: Path) -> bool:
     return True
 
 
-def _is_whole_piece(folder: Path) -> bool:
-    try:
-        for _ in pieces.data(folder, pieces.load(folder).crc):
-            pass
-    except pieces.DamagedPiece:
-        return False
-    return pieces.index_is_sound(folder)
-
-
 _CHECKS: dict[kinds.Check, Callable[[Path], bool]] = {
     "sha256": lambda path: sha256_file(path) == path.name,
     "checkout": is_whole_checkout,
     "tree": _is_whole_tree,
     "wheel": lambda folder: bool(wheel_in(folder)),
-    "piece": _is_whole_piece,
+    "piece": pieces.is_whole,
     "layer": layers.layer_is_sound,
     "json": holds_json,
 }

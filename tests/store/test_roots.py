@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -12,12 +14,15 @@ from envkit.store import kinds
 from envkit.store.cache import Cache
 from envkit.store.frozen_images import BESIDE
 from envkit.store.packing import FORMATS, pack
+from envkit.store.pieces import piece_of
 from envkit.store.prune import prune
+from envkit.store.restored_trees import restore
 from envkit.store.roots import emulated_root, link_root
 from envkit.store.verify import verify
 from tests.helpers import unavailable
-from tests.helpers.images import listing, make_image, make_tree
+from tests.helpers.images import listing, make_image, make_tree, noise
 from tests.helpers.opening import open_image
+from tests.helpers.tiny import flip, replace_bytes
 
 FILES = {"lib/module.py": b"right", "lib/deep/data": b"data", "lib/link": "module.py", "empty": None}
 every_form = pytest.mark.parametrize("form", ["stack", "emulated", "sif", "oci"])
@@ -66,6 +71,18 @@ def test_all_that_is_made_in_a_setgid_folder_has_its_group(form, tmp_path):
     assert {path.lstat().st_gid for path in tmp_path.rglob("*")} == {group}
 
 
+@pytest.mark.parametrize("compression", ["gzip", "zstd"])
+def test_a_tree_comes_back_from_its_piece_unless_that_is_damaged(compression, cache, tmp_path):
+    sizes = (0, 1, 40_000, 40_001, 65_536, 131_072, 131_073, 1_200_000)
+    files = {f"{size}.bin": noise(size, size) for size in sizes} | {"zeros": bytes(700_000), "same": b"data"}
+    tree = make_tree(cache, "files", FILES | files | {"program": Path(shutil.which("true"))})
+    assert not restore(tree, tmp_path / "root", cache)
+    piece = piece_of(tree, cache, None, compression)
+    assert restore(tree, tmp_path / "root", cache) and listing(tmp_path / "root") == listing(tree.root)
+    replace_bytes(piece / "data", flip)
+    assert not restore(tree, tmp_path / "other", cache)
+
+
 def built(cache, path, text, format="sif"):
     pack(make_image(cache, make_tree(cache, "files", {"which": text})), format, path, cache)
     return FileImage(path, cache)
@@ -83,7 +100,10 @@ def test_a_file_is_mounted_and_not_unpacked(format, cache, tmp_path):
             unavailable("squashfuse cannot mount here")
         assert (root / "which").read_bytes() == b"text"
         prune(cache, max_size=0)
-        assert (root / "which").exists()
+        # As a scheduler does to every process of a job, before the time limit.
+        for server in subprocess.check_output(["pgrep", "-P", str(os.getpid()), "squashfuse"]).split():
+            os.kill(int(server), signal.SIGTERM)
+        assert listing(root)["opt/envkit/image.json"]
     assert not root.parent.exists() and not cache.path(kinds.ROOTS).exists()
 
 

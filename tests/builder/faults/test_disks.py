@@ -79,6 +79,18 @@ def test_a_stack_runs_from_a_cache_that_is_mounted(first, option, tmp_path):
     assert done.stdout == '"tiny"\n', done.stderr
 
 
+@pytest.mark.slow
+def test_a_sif_runs_with_no_inode_or_byte_left_in_the_cache(first, tmp_path):
+    user = first.clone()
+    sif = user.build("--format", "sif")["images"][0]["path"]
+    disk = "d=$ENVKIT_CACHE_DIR; mount -t tmpfs -o nr_inodes=4,size=4k none $d; mkdir $d/v1"
+    script = f'{disk}; cat /dev/zero > $d/a; touch $d/b $d/c $d/d; "$@"'
+    done = mounted(
+        user, ["--cap-add", "ALL"], "run", sif, *IMPORT, script=script, env={"TMPDIR": str(tmp_path)}
+    )
+    assert done.stdout == '"tiny"\n' and "No space left" in done.stderr, done.stderr
+
+
 def _each(user, pattern, damage):
     paths = list(user.root.glob(pattern))
     assert paths

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from envkit.model.lock_file import read_lock, write_lock
 from tests.builder.faults.harness import start, wait_until
 from tests.helpers import require
 
@@ -51,6 +52,21 @@ def test_a_new_node_packs_and_starts_with_no_trees(first, node, tmp_path):
     assert user.envkit("run", user.lock, *IMPORT, env=node(2) | {"ENVKIT_OFFLINE": "1"}).stdout == "tiny\n"
     assert len(list(user.root.glob("images/*/*.sif"))) == 1
     assert not list(tmp_path.glob("node*/*/trees/*"))
+
+
+@pytest.mark.slow
+def test_a_new_node_builds_a_changed_lock_from_the_compressed_parts(first, node):
+    user = first.clone()
+    user.build("--format", "sif")
+    changed = read_lock(user.lock).model_copy(update={"definition": "0" * 64})
+    write_lock(changed, lock := user.folder / "tiny.lock")
+    user.lock, other = lock, first.clone()
+    other.lock = lock
+    user.forget("blobs")
+    assert (
+        user.build("--format", "sif", "--offline", env=node(1))["digest"]
+        == other.build("--format", "sif")["digest"]
+    )
 
 
 @pytest.mark.slow
