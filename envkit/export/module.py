@@ -36,11 +36,10 @@ _WRITTEN_BY = "Written by `envkit export --format module`."
 _LAUNCHER = """\
 #!/bin/sh
 # {written_by}
-image={image}
 set -- {program} "$@"
-[ -x {python} ] && exec {envkit} run "$image" -- "$@"
+[ -x {python} ] && exec {envkit} run {image} -- "$@"
 # This user cannot read the envkit that wrote the module.
-command -v envkit >/dev/null && exec envkit run "$image" -- "$@"
+command -v envkit >/dev/null && exec envkit run {image} -- "$@"
 exec bash {start} "$@"
 """
 

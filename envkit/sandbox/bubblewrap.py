@@ -86,7 +86,7 @@ def _in_foreground(argv: list[str], sandbox: Sandbox) -> int:
             pid = json.loads(info.read() or "{}").get("child-pid", child.pid)
             send = supervised.send if supervised else lambda number: os.kill(pid, number)
             running.enter_context(foreground.forwarding(send))
-        return foreground.shell_status(child.wait())
+        return foreground.wait_for(child)
 
 
 def _env_unblocks(root: Path) -> bool:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -93,6 +94,20 @@ def shell_status(returncode: int) -> int:
     return 128 - returncode if returncode < 0 else returncode
 
 
+def wait_for(child: "subprocess.Popen[bytes]") -> int:
+    """Returns its status. It wakes now and then, since Python runs handlers only while the main thread runs.
+
+    A plain wait would sleep through a signal that came just before it, or that another thread took.
+    """
+    # Linux before 5.3 has no such descriptor, and gets the plain wait.
+    with contextlib.suppress(OSError, AttributeError), open(os.pidfd_open(child.pid), "rb", 0) as ended:
+        watch = select.poll()
+        watch.register(ended, select.POLLIN)
+        while not watch.poll(500):
+            pass
+    return shell_status(child.wait())
+
+
 def run_client(
     argv: process.Argv,
     env: Mapping[str, str] | None,
@@ -104,7 +119,7 @@ def run_client(
         return process.call(argv, env=env, output=output)
     # Inherited descriptors stay open: srun passes its PMI socket as one.
     with process.started(argv, env=env, close_fds=False) as child, forwarding(send or child.send_signal):
-        return shell_status(child.wait())
+        return wait_for(child)
 
 
 def run_attached(
@@ -125,4 +140,4 @@ def run_attached(
         _handling(passed_signals(), send),
         _handling([signal.SIGWINCH], child.send_signal),
     ):
-        return shell_status(child.wait())
+        return wait_for(child)

@@ -29,7 +29,7 @@ def can_write(folder):
     return True
 with tempfile.TemporaryDirectory() as folder:
     socket.socket(socket.AF_UNIX).bind(folder + "/listener-12345678")
-names = "KEPT HOME CUDNN_HOME CC PYTHONPATH VIRTUAL_ENV LANG SHELL XDG_CONFIG_HOME".split()
+names = "KEPT HOME CUDNN_HOME CC PYTHONPATH VIRTUAL_ENV LANG SHELL XDG_CONFIG_HOME task image".split()
 json.dump({
     "variables": {name: env.get(name) for name in names},
     "path": env["PATH"].split(":")[0],
@@ -113,6 +113,7 @@ def test_every_way_of_starting_sees_the_same(way, stack, tmp_path, monkeypatch):
             "SSL_CERT_FILE": write(hidden / "ca.pem", "ours"),
             "APPTAINER_BIND": f"{hidden}/bound:/mnt/bound",
         }
+        host |= {"task": "mnli", "image": "cat.png"}
         host |= {"CUDNN_HOME": "/host", "CC": "icc", "PYTHONPATH": "/host", "LD_LIBRARY_PATH": "/host/lib"}
         host |= {"BASH_FUNC_module%%": "() { :\n}", "SHELL": "/bin/zsh", "XDG_CONFIG_HOME": home / "config"}
         monkeypatch.chdir(tmp_path)
@@ -121,7 +122,7 @@ def test_every_way_of_starting_sees_the_same(way, stack, tmp_path, monkeypatch):
         "variables": {
             **{"KEPT": host["KEPT"], "HOME": str(home), "XDG_CONFIG_HOME": f"{home}/config"},
             **{"CUDNN_HOME": None, "CC": None, "PYTHONPATH": "", "VIRTUAL_ENV": "/opt/venv"},
-            **{"LANG": "C.UTF-8", "SHELL": "/bin/bash"},
+            **{"LANG": "C.UTF-8", "SHELL": "/bin/bash", "task": "mnli", "image": "cat.png"},
         },
         "path": "/opt/venv/bin",
         "host libraries": False,

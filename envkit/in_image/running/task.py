@@ -37,7 +37,7 @@ def main() -> int:
         )
     if mode == "task" and task["start_in"]:
         os.chdir(task["start_in"])
-    inherited, host = _inherited()
+    inherited, host = _inherited(task)
     if unset := [name for name in task["passed"] if name not in host]:
         sys.exit(f"envkit: error: --env {unset[0]}: that variable was not set when the job was submitted.")
     chosen = task["env"] | {name: host[name] for name in task["passed"]}
@@ -58,7 +58,7 @@ def main() -> int:
     return _final_status(running, _run(running) if _connect(running) else 1)
 
 
-def _inherited() -> tuple[dict[str, str], dict[str, str]]:
+def _inherited(start: Start) -> tuple[dict[str, str], dict[str, str]]:
     """What the host, the runtime and the site have set in the container, and the host's own values."""
     # os.environ also holds the LC_CTYPE that Python sets for itself.
     pairs = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
@@ -74,7 +74,10 @@ def _inherited() -> tuple[dict[str, str], dict[str, str]]:
             del env[name]
     if "XDG_CONFIG_HOME" not in host:
         env.pop("XDG_CONFIG_HOME", None)
-    return env | {name: host[name] for name in RESTORED if name in host} | {"PWD": os.getcwd()}, host
+    for name in host.keys() - start["image_env"].keys():
+        if name in RESTORED or name.islower():
+            env[name] = host[name]
+    return env | {"PWD": os.getcwd()}, host
 
 
 def _variables(start: Start, inherited: dict[str, str], chosen: dict[str, str]) -> dict[str, str]:
