@@ -257,7 +257,8 @@ def test_build_compiles_in_jobs_that_wait_for_what_they_need_and_reports_a_failu
         f'python = "3.12"\ncuda = "13.0"\ngpus = ["sm_90"]\nplatforms = ["{os.uname().machine}"]\n'
         f'profile = "minimal"\ndependencies = ["first", "second", "broken"]\n[sources]\n{sources}'
     )
-    failed = envkit("build", stack, "--slurm", env=cluster, cwd=tmp_path, status=1).stderr
+    failed = envkit("build", stack, "--slurm", "--time=47", env=cluster, cwd=tmp_path, status=1).stderr
+    assert ask(cluster, "scontrol", "show", "job").count("TimeLimit=00:47:00") == 3
     assert failed.count("Submitted job") == 3
     assert "for broken ended as FAILED" in failed
     assert "no such kernel" in failed
