@@ -19,7 +19,7 @@ class SiteSummary:
 
 
 def list_sites(config: Config | None = None) -> list[SiteSummary]:
-    """The shipped profiles and those of the user's config, by name."""
+    """The shipped sites and those of the user's config, by name."""
     config = config or load_config()
     own, summaries = own_sites(config), []
     for name in sorted({*shipped_sites(), *own}):

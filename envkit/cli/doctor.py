@@ -64,7 +64,10 @@ def _rows(report: Report) -> Iterator[tuple[str, str]]:
     yield "Driver", ", ".join(filter(None, driver)) or "none"
     yield "Fast network", host.fabric.describe()
     yield "User namespaces", "yes" if host.user_namespaces else "no"
-    yield "Engines", ", ".join(f"{name} {version}" for name, version in host.engines.items()) or "none"
+    yield (
+        "Container tools",
+        ", ".join(f"{name} {version}" for name, version in host.engines.items()) or "none",
+    )
     titles = {
         "cache": "Cache",
         "tmp": "Unpacked files",
@@ -73,7 +76,7 @@ def _rows(report: Report) -> Iterator[tuple[str, str]]:
     }
     for key, title in titles.items():
         space = host.space[key]
-        files = "" if space.free_files is None else f" and {space.free_files} files"
+        files = "" if space.free_files is None else f" and {space.free_files:,} files"
         yield title, f"{space.path} ({space.file_system or 'unknown'}), {human_size(space.free)}{files} free"
     for feature, values in report.variants["nvidia"].items():
         shown = values if len(values) <= 4 else [values[0], "...", values[-1]]

@@ -91,7 +91,7 @@ def command(
         return
     is_project = done.path.name == PYPROJECT
     print(
-        f"{'Added [tool.envkit] to' if is_project else 'Wrote'} {done.path}: "
+        f"{'Added [tool.envkit] to' if is_project else 'Wrote'} {done.path}\n"
         f"Python {definition.python}, CUDA {definition.cuda or 'as torch needs'}, "
         f"{' and '.join(definition.platforms)}, {' '.join(definition.gpus)}. "
         f"Dependencies: {len(definition.dependencies)}."

@@ -1,4 +1,4 @@
-"""Where a rendered recipe looks for the lock's files."""
+"""Where build files look for the lock's files."""
 
 import re
 from collections.abc import Iterable

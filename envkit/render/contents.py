@@ -26,7 +26,7 @@ from envkit.store.downloads import Downloader
 from envkit.support import shipped
 from envkit.support.errors import InputError
 
-RECIPES = ("Dockerfile", "apptainer.def", "flake.nix")
+BUILD_FILES = ("Dockerfile", "apptainer.def", "flake.nix")
 CARRIED = "builder/packages"
 
 _BUILDER_FILES = ("bootstrap.sh", "step.py", "outputs.nix")
@@ -101,7 +101,7 @@ def _recipes(locked: Locked, steps: Steps) -> Iterator[tuple[str, str]]:
         "layers": LAYERS,
         "layout": layout,
     }
-    for name in RECIPES:
+    for name in BUILD_FILES:
         yield name, templates.get_template(f"{name}.j2").render(values)
     yield "plans/image/labels.json", json.dumps(quoted) + "\n"
 
@@ -149,7 +149,7 @@ def contents(locked: Locked, targets: Sequence[Cpu], downloader: Downloader) -> 
     lock = locked.lock
     for base in (lock.bases[target] for target in targets if target in lock.bases):
         raise InputError(
-            f"Rendered recipes start from nothing, and this stack starts from the image {base.reference}.",
+            f"Build files start from nothing, and this stack starts from the image {base.reference}.",
             remedy="Use the built-in builder: `envkit build` with no --engine.",
         )
     steps = plan_steps(lock, targets)

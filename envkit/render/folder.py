@@ -12,7 +12,7 @@ from pathlib import Path
 from envkit.model.locked import Locked
 from envkit.model.platforms import CPUS, Cpu
 from envkit.render import addresses
-from envkit.render.contents import CARRIED, RECIPES, Content, carried_packages, contents
+from envkit.render.contents import BUILD_FILES, CARRIED, Content, carried_packages, contents
 from envkit.render.plans import PLAN_START
 from envkit.store.cache import Cache
 from envkit.store.downloads import Downloader
@@ -20,7 +20,7 @@ from envkit.support.errors import InputError
 from envkit.support.files import sha256_file
 
 _FOLDERS = ("builder", "plans")
-_OWN = (*RECIPES, addresses.FILE, *_FOLDERS)
+_OWN = (*BUILD_FILES, addresses.FILE, *_FOLDERS)
 _MARK = b"Written by `envkit render`"
 _STEP = r"plans/(tools|image|(toolchain|compile)-[^/]+)"
 _PLAN = re.compile(rf"{_STEP}/[^/]+\.json")
@@ -48,10 +48,10 @@ def _require_room(out: Path) -> None:
     """Other files may lie beside the rendered ones, but none of the user's is replaced."""
     if os.path.lexists(out) and not out.is_dir():
         raise InputError(f"{out} is not a folder.", remedy="Choose another --out.")
-    rendered_before = any(_is_marked(out / name) for name in RECIPES)
+    rendered_before = any(_is_marked(out / name) for name in BUILD_FILES)
     for name in _OWN:
         if os.path.lexists(out / name) and not (
-            _is_marked(out / name) if name in RECIPES else rendered_before
+            _is_marked(out / name) if name in BUILD_FILES else rendered_before
         ):
             raise _not_ours(out / name)
 

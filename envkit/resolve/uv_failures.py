@@ -27,7 +27,8 @@ class Unresolvable(InputError):
     """uv finds no versions that meet the requirements. `output` is its own explanation."""
 
     def __init__(self, subject: str, cpu: Cpu, output: str, *, remedy: str, cause: str = "") -> None:
-        super().__init__(f"{subject} cannot be resolved for {cpu}:\n{output}", remedy=remedy, cause=cause)
+        why = re.sub(r"error: No solution found.*\n\s*cause: ", "", output)
+        super().__init__(f"{subject} cannot be resolved for {cpu}:\n{why}", remedy=remedy, cause=cause)
         self.output = output
 
     @property

@@ -52,7 +52,7 @@ def namespace_findings(host: Host) -> Iterator[Finding]:
             )
         else:
             yield Finding(
-                "fakeroot-or-userns-unavailable", "error", f"{message} No engine here runs without one."
+                "fakeroot-or-userns-unavailable", "error", f"{message} No runner here runs without one."
             )
 
 

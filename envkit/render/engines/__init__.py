@@ -57,7 +57,7 @@ def build_with_engine(
     locked, platform, cache = builder.locked, builder.cpu, builder.cache
     cache.require_network("--engine")
     client = ENGINES[engine].find()
-    # Planning refuses now what the recipe would refuse minutes in.
+    # Planning refuses now what the engine would refuse minutes in.
     plan = builder.plan
     paths, name, images = builder.destinations(formats, out, engine), plain_name(locked.name), []
     for path in paths.values():
@@ -72,7 +72,7 @@ def build_with_engine(
             engine,
             name,
             platform,
-            scratch / "recipe",
+            scratch / "rendered",
             scratch / "secrets",
             scratch,
             log_path,
