@@ -74,7 +74,8 @@ def _section(parameter: Any) -> str:
 
 def _spelling(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
-        return str(parameter.metavar)
+        name = str(parameter.metavar)
+        return name if parameter.required or name.startswith("[") else f"[{name}]"
     names = ", ".join(sorted([*parameter.opts, *parameter.secondary_opts], key=lambda it: it[1] == "-"))
     return names if parameter.is_flag else f"{names} {parameter.metavar or parameter.opts[0][2:].upper()}"
 

@@ -5,7 +5,7 @@ import typer
 
 from envkit.api.stack import Stack
 from envkit.cli.terminal import EnvironmentOption, JsonFlag, PlatformOption, StackArgument, report
-from envkit.render.contents import RECIPES
+from envkit.render.contents import BUILD_FILES
 from envkit.support.errors import EnvkitError
 
 
@@ -21,7 +21,7 @@ def command(
     stack = Stack.open(reference, environment=environment)
     if not check:
         files = stack.render(out, platform=platform)
-        report({"path": out, "files": files}, json, *(out / name for name in RECIPES))
+        report({"path": out, "files": files}, json, *(out / name for name in BUILD_FILES))
     elif stale := stack.stale_renders(out, platform=platform):
         lines = [f"{name}: {state}" for name, state in stale.items()]
         more = [f"and {len(lines) - 10} more"] if len(lines) > 10 else []

@@ -28,7 +28,7 @@ class _Lines(logging.Handler):
         if record.levelno >= logging.WARNING:
             text = style.problem("warning", "", text, stream=sys.stderr)
         else:
-            text = style.paint(text, "dim", sys.stderr)
+            text = style.paint(style.fitted(text, sys.stderr), "dim", sys.stderr)
         self._status.print(text)
 
 

@@ -40,13 +40,17 @@ def wrap(text: str, width: int, first: str = "", rest: str = "") -> str:
 
 
 def labelled(label: str, style: Style, text: str, stream: TextIO | None = None) -> str:
-    """Indented lines of `text` are quoted from a log, and stay as they are."""
-    lines = f"{label}: {text}".split("\n")
+    first, newline, rest = f"{label}: {text}".partition("\n")
     if width := columns(stream):
         indent = " " * (len(label) - len(label.lstrip()))
-        lines[0] = wrap(lines[0].lstrip(), width, indent, indent + "  ")
-        lines[1:] = [line if line.startswith(" ") else wrap(line, width) for line in lines[1:]]
-    return "\n".join(lines).replace(label, paint(label, style, stream), 1)
+        first = wrap(first.lstrip(), width, indent, indent + "  ")
+    return first.replace(label, paint(label, style, stream), 1) + newline + fitted(rest, stream)
+
+
+def fitted(text: str, stream: TextIO | None = None) -> str:
+    """Indented lines are quoted from a log or a file, and stay as they are."""
+    width = columns(stream)
+    return "\n".join(wrap(it, width) if width and not it.startswith(" ") else it for it in text.split("\n"))
 
 
 def problem(severity: str, cause: str, message: str, remedy: str = "", stream: TextIO | None = None) -> str:

@@ -15,8 +15,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for number, (*cells, last) in enumerate(lines):
         padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=False)]
         text = "".join(style.paint(it, _STATES[it.strip()]) if it.strip() in _STATES else it for it in padded)
-        if is_cramped and last:
+        is_header = bool(header) and not number
+        if is_cramped and last and not is_header:
             text = f"{text.rstrip()}\n{style.wrap(last, screen, '    ', '    ')}"
-        else:
+        elif not is_cramped:
             text += style.wrap(last, screen, " " * start, " " * start).lstrip() if screen else last
-        print(style.paint(text.rstrip(), "bold") if header and not number else text.rstrip())
+        print(style.paint(text.rstrip(), "bold") if is_header else text.rstrip())
