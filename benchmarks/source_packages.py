@@ -92,6 +92,9 @@ def attempt(name: str, definition: Path, limit: float) -> tuple[str, str]:
     lock = read_lock(definition.with_suffix(".lock"))
     source = next((it for it in lock.sources if it.name == name), None)
     if not source:
+        is_native = any(it.name == name and not it.path.endswith("-any.whl") for it in lock.packages)
+        if is_native and (audit := envkit("audit", definition))[0]:
+            return "fails its audit", audit[1]
         outcome = "wheel, with compilers" if lock.keeps_compilers("x86_64") else "wheel"
         return f"{outcome}, placeholder named" if "placeholder" in said else outcome, said
     outcome, said = compile_until_nvcc(definition, name, limit)

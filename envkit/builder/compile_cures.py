@@ -18,7 +18,7 @@ _URLS = re.compile(rf"downloading '(https?://[^']+)' failed|({LOCAL}/https?/[^\s
 # The catalogue's remedies are for any environment, and some of their steps do not exist in a definition.
 _BY_CAUSE = {
     "compiler-oom-killed": "One compiler alone ran out of memory. Build on a machine or in a job with more.",
-    "missing-git-submodule": "Its archive lacks a submodule. Give `sources.{name}` its git repository.",
+    "missing-git-submodule": "Its archive lacks some of its files. Give `sources.{name}` its git repository.",
     "nvcc-not-found": 'Set `toolchain = "cuda"` under `[build]` in {recipe}.',
     "nvcc-too-old-for-target": "Change `cuda` or `gpus` to what this version of {name} supports.",
     "nvcc-torch-cuda-mismatch": "Set `cuda` to the version that torch was built for.",
@@ -82,6 +82,8 @@ def find_cure(
         return Cure(
             f"Add the package that has {module[1]} to `requires` under `[build]` in {recipe}.", _UNDECLARED
         )
+    if re.search(r"missing and no known rule|\.(c|cc|cpp|cu): No such file", complaint):
+        causes = ["missing-git-submodule"]
     missing = ["".join(found) for found in _MISSING.findall(complaint)]
     if cure := next(filter(None, (_for_missing(job, name) for name in missing)), None):
         return cure

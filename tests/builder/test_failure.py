@@ -54,6 +54,11 @@ def test_the_first_error_is_shown_with_its_message(log, shown, tmp_path):
             "package that has ours",
         ),
         (
+            "cc1plus: fatal error: csrc/a.cpp: No such file or directory",
+            "missing-git-submodule",
+            "its git repo",
+        ),
+        (
             "CMake Error at a.cmake:1 (message):\n error: downloading 'https://example.org/a.zip' failed",
             "setup-py-downloads-wheel",
             'downloads = [{ url = "https://example.org/a.zip" }]',
