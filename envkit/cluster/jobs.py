@@ -15,7 +15,7 @@ from envkit.cluster.failure import explain_job
 from envkit.cluster.hooks import LAUNCHERS
 from envkit.cluster.image import FORMATS, JobImage, image_for_job, own_paths
 from envkit.cluster.job import Job
-from envkit.cluster.review import review_job
+from envkit.cluster.review import review_driver, review_job
 from envkit.cluster.schedulers import SCHEDULERS
 from envkit.cluster.schedulers.interface import require, require_word
 from envkit.cluster.script import entry_script, job_script
@@ -136,6 +136,7 @@ def check_in_job(
     with source.cache.in_use():
         source, options = _for_site(source, site, options)
         image = image_for_job(source, site)
+        review_driver(image, site)
         source.file(FORMATS[site.runtime])
         container = describe(image.info, own_paths(source, image.path), options, source.cache.config)
         return check_nodes(image, source.cache, site, settings.get("nodes", 1), container, selection)

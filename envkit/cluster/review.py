@@ -8,6 +8,7 @@ from envkit.cluster.image import JobImage
 from envkit.cluster.job import Job, fast_network
 from envkit.diagnose.doctor.compression import compression_refusal
 from envkit.diagnose.doctor.network import image_findings, load_host_plugin
+from envkit.diagnose.drivers import verdict
 from envkit.diagnose.finding import Finding, settle
 from envkit.in_image.running.fabric import read_fabric
 from envkit.model import fabrics
@@ -20,7 +21,8 @@ log = logging.getLogger(__name__)
 
 
 def review_job(job: Job, image: JobImage, site: Site, cache: Cache) -> None:
-    """Refuses a job that is sure to miss its fast network, and warns of what is only likely to fail."""
+    """Refuses a job that is sure to miss its GPUs or its fast network, and warns of what may fail."""
+    review_driver(image, site)
     for finding in settle(_network_findings(job, image, site, cache), image.info.allow):
         if finding.severity == "error":
             remedy = "To run over TCP instead, add --network tcp."
@@ -34,6 +36,20 @@ def review_job(job: Job, image: JobImage, site: Site, cache: Cache) -> None:
         log.warning("This site's scheduler expects %s.", " and ".join(lacking))
     if site.gpus_per_node is None and not any("gpu" in line.lower() for line in site.directives):
         log.info("The job asks for no GPU. Where the queue does not give whole nodes, add --gpus-per-node.")
+
+
+def review_driver(image: JobImage, site: Site) -> None:
+    found = verdict(image.needs.of_driver, site.driver) if site.gpus_per_node != 0 else None
+    for finding in settle(filter(None, [found]), image.info.allow):
+        if finding.severity == "error":
+            raise InputError(
+                f"The image cannot use the site's GPUs. {finding.message}",
+                remedy=f'Add `driver = "{site.driver}"` to the definition, and run `envkit lock`. For a '
+                'shipped stack, write a definition with that line and `extends = "NAME"`. If the nodes '
+                "have a newer driver by now, set `driver` under [sites.NAME] in envkit's config.",
+                cause=finding.cause,
+            )
+        log.warning("[%s] %s", finding.cause, finding.message)
 
 
 def _network_findings(job: Job, image: JobImage, site: Site, cache: Cache) -> Iterator[Finding]:

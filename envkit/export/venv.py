@@ -259,6 +259,7 @@ def _startup_line(variables: dict[str, str], folder: Path, image_id: str, jit_ca
 def _warn_of_what_is_left_out(lock: Lock, cpu: Cpu) -> None:
     parts = {
         "conda-packages": lock.select(Use.conda(cpu)),
+        "the forward-compatibility libraries": lock.select(Use.compat(cpu)),
         "[files]": lock.added_files,
         "[programs]": lock.programs,
         "[prepend-env]": lock.stack.prepend_env,

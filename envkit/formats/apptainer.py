@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from envkit.formats import enroot
 from envkit.formats.nodes import File, Folder, Link, Node
 from envkit.formats.squashfs.blocks import Store
+from envkit.in_image.common import compat
 from envkit.model.image_info import ImageInfo
 
 HOME = ".singularity.d"
@@ -50,6 +51,10 @@ def _variables(launch: Launch) -> dict[str, str]:
     return {name: value for name, value in variables if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)}
 
 
+def _for_this_host(launch: Launch) -> list[str]:
+    return [compat.FOR_A_SHELL] if compat.DRIVERS in launch.env else []
+
+
 def _start(launch: Launch) -> str:
     """Shell code that runs the script's arguments, or the image's own command if there are none."""
     enter = f'[ "$#" -gt 0 ] || cd {shlex.quote(launch.workdir)} || exit\n' if launch.workdir else ""
@@ -62,7 +67,7 @@ def _start(launch: Launch) -> str:
 def _scripts(launch: Launch) -> dict[str, str]:
     exports = (f"export {name}={shlex.quote(value)}" for name, value in _variables(launch).items())
     bodies = {
-        _ENVIRONMENT: "\n".join(exports),
+        _ENVIRONMENT: "\n".join([*exports, *_for_this_host(launch)]),
         # Apptainer applies --env straight after the file of this name, and not at all without it.
         "env/99-base.sh": f'export LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}/{HOME}/libs"',
         "runscript": _start(launch),
@@ -96,6 +101,7 @@ def furnish(root: Folder, launch: Launch, store: Store) -> None:
     if isinstance(etc, Folder) and (own := etc.children.pop("environment", None)):
         etc.children.setdefault("environment.orig", own)
     labels = json.dumps(dict(launch.labels), indent=2, sort_keys=True)
+    start = "\n".join([*_for_this_host(launch), _start(launch)])
     wanted: dict[str, Node] = {
         **{f"{HOME}/{name}": file(text, 0o755) for name, text in _scripts(launch).items()},
         f"{HOME}/labels.json": file(labels + "\n"),
@@ -105,7 +111,7 @@ def furnish(root: Folder, launch: Launch, store: Store) -> None:
         **{name: Folder(0o1777) for name in ("tmp", "var/tmp")},
         **{f"etc/{name}": file("") for name in ("fstab", "hosts", "resolv.conf")},
         "etc/environment": file(enroot.environment_file(_variables(launch))),
-        "etc/rc": file(enroot.rc_script(_variables(launch), _start(launch)), 0o755),
+        "etc/rc": file(enroot.rc_script(_variables(launch), start), 0o755),
     }
     for path, node in wanted.items():
         *parents, name = path.split("/")

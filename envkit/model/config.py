@@ -8,7 +8,7 @@ import platformdirs
 from pydantic import Field
 
 from envkit.model.base import Model, require_format
-from envkit.model.fields import Platform
+from envkit.model.fields import DriverVersion, Platform
 from envkit.support.errors import InputError
 from envkit.support.files import read_toml
 
@@ -48,7 +48,7 @@ class Site(Model):
     """One line about it."""
     platform: Platform | None = None
     """The CPU of the compute nodes."""
-    driver: str = ""
+    driver: DriverVersion = ""
     """The version of the NVIDIA driver on the compute nodes."""
     scheduler: Literal["slurm", "pbs"] = "slurm"
     """What takes the job."""

@@ -121,6 +121,25 @@ def newer_wheels(cuda: str, versions: Iterable[tuple[str, str]]) -> dict[str, Ve
     return newer
 
 
+def branch(driver: str) -> int:
+    """565 for `565.57.01`."""
+    return int(driver.partition(".")[0] or 0)
+
+
+def cuda_of_driver(driver: str) -> str:
+    """The newest toolkit that a driver runs in full, or nothing. Every release of a branch runs the same."""
+    known = (name for name, toolkit in table().toolkits.items() if branch(toolkit.driver) <= branch(driver))
+    return max(known, key=Version, default="")
+
+
+def default_toolkit(driver: str | None = None) -> str:
+    """The one that most wheels are built for, among those that the driver runs in full."""
+    usual = max(table().usual_toolkit.values(), key=Version)
+    if not driver or not (newest := cuda_of_driver(driver)):
+        return usual
+    return min(newest, table().usual_toolkit.get(newest.partition(".")[0], usual), key=Version)
+
+
 def needed_driver(cuda: str, versions: Iterable[tuple[str, str]] = ()) -> str:
     """The driver of the newest toolkit that the stack or any of its wheels comes from.
 

@@ -21,6 +21,7 @@ from envkit.model.fields import (
     AnyCase,
     BuildSystem,
     DebianName,
+    DriverVersion,
     GpuTarget,
     ImagePath,
     LabelName,
@@ -150,6 +151,8 @@ class Definition(Described):
     """A version such as "3.12" or "3.12.9"."""
     cuda: str | None = None
     """The toolkit, such as "13.0". By default `lock` takes the one that the packages are built for."""
+    driver: DriverVersion | None = None
+    """The oldest NVIDIA driver that the image must run on, such as "565"."""
     platforms: tuple[Platform, ...] = ()
     """The CPUs to lock and build for: "x86_64", "aarch64" or both."""
     gpus: tuple[GpuTarget, ...] = ()

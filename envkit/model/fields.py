@@ -107,3 +107,12 @@ MarkerText = Annotated[str, AfterValidator(lambda text: str(Marker(text)))]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 ProgramName = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 BuildSystem = Annotated[Literal["make", "autotools", "cmake"], AnyCase]
+
+
+def _driver_version(value: object) -> str:
+    if isinstance(value, float) or not re.fullmatch(r"\d{3}(\.\d+){0,2}|", str(value).strip()):
+        raise ValueError('expected a driver version in quotes, such as "565" or "565.57.01".')
+    return str(value).strip()
+
+
+DriverVersion = Annotated[str, BeforeValidator(_driver_version)]

@@ -9,6 +9,7 @@ from pydantic import Field, StringConstraints, model_validator
 from envkit.model.base import Model
 from envkit.model.fields import (
     BuildSystem,
+    DriverVersion,
     GpuTarget,
     ImagePath,
     LabelName,
@@ -189,8 +190,14 @@ class Settings(Model):
     """The packages of each kind that the definition itself names."""
     requirements: Requirements | None = None
     """Locks of formats 1 and 2 may lack it."""
-    driver: Text = ""
+    driver: DriverVersion = ""
     """The NVIDIA driver of the newest toolkit that the stack or one of its wheels comes from."""
+    oldest_driver: DriverVersion = ""
+    """The definition's `driver`."""
+    compat_drivers: dict[Platform, Annotated[str, StringConstraints(pattern=r"^\d+( \d+)*$")]] = Field(
+        default_factory=dict
+    )
+    """The driver branches on which the set `Use.compat` is used."""
     searched_indexes: tuple[Word, ...] = ()
     """Those of `indexes` that are searched for every package, in order."""
     apt_repositories: dict[Word, Url] = Field(default_factory=dict)
@@ -265,6 +272,11 @@ class Use:
     def conda(target: Cpu) -> str:
         """The definition's `conda-packages`, with their dependencies."""
         return f"conda/{target}"
+
+    @staticmethod
+    def compat(target: Cpu) -> str:
+        """NVIDIA's forward-compatibility libraries."""
+        return f"compat/{target}"
 
     @staticmethod
     def program(target: Cpu, name: str) -> str:

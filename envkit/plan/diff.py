@@ -130,7 +130,7 @@ def _changes(old: Lock, new: Lock) -> tuple[Change, ...]:
     images = {
         use(cpu): cpu
         for cpu in (*old.stack.platforms, *new.stack.platforms)
-        for use in (Use.image, Use.python, Use.conda)
+        for use in (Use.image, Use.python, Use.conda, Use.compat)
     }
     places: dict[tuple[Section, str, str | None, str | None, str], set[str]] = {}
     for key in before.keys() | after.keys():

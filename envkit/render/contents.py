@@ -11,7 +11,7 @@ from urllib.parse import quote
 import jinja2
 
 from envkit.container import host
-from envkit.in_image.common import layout
+from envkit.in_image.common import compat, layout
 from envkit.in_image.rendered.enter import HostRules
 from envkit.in_image.rendered.plans import LAYERS
 from envkit.in_image.root.unpack import Placement, unpack
@@ -100,6 +100,7 @@ def _recipes(locked: Locked, steps: Steps) -> Iterator[tuple[str, str]]:
         "plain_labels": {key: value for key, value in infos[0].labels.items() if key not in quoted},
         "layers": LAYERS,
         "layout": layout,
+        "compat": compat,
     }
     for name in BUILD_FILES:
         yield name, templates.get_template(f"{name}.j2").render(values)

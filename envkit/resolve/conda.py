@@ -94,6 +94,11 @@ class Channel:
         groups = self._ask("newest", subdir, [f"{name.format(subdir=subdir)} {cuda}.*" for name in names])
         return [_packages(records)[0] for records in groups] if all(groups) else None
 
+    def releases(self, cpu: Cpu, name: str) -> list[Package]:
+        """All of one package, oldest first, less the builds for Jetson boards."""
+        (records,) = self._ask("releases", NAMES[cpu].conda, name)
+        return _packages([it for it in records if not any("tegra" in spec for spec in it["depends"])])
+
 
 def is_met(spec: str, versions: Mapping[str, str]) -> bool:
     """Whether a pin is known to fit. One for a spec that names a build is left to the solver."""

@@ -46,7 +46,10 @@ class Solver:
     async def newest(self, subdir: str, specs: Sequence[str]) -> list[Records]:
         """For each spec, its newest record if there is one."""
         found = [await self._records(subdir, spec) for spec in specs]
-        return [sorted(it, key=lambda r: (r.version, r.build_number, r.file_name))[-1:] for it in found]
+        return [_oldest_first(it)[-1:] for it in found]
+
+    async def releases(self, subdir: str, name: str) -> list[Records]:
+        return [_oldest_first(await self._records(subdir, name))]
 
     async def _records(self, subdir: str, spec: str) -> Records:
         found = await self._gateway.query([self._url], _with_noarch(subdir), [spec], recursive=False)
@@ -69,6 +72,10 @@ class Solver:
             exclude_newer=self._cutoff,
             constraints=constraints,
         )
+
+
+def _oldest_first(records: Records) -> Records:
+    return sorted(records, key=lambda record: (record.version, record.build_number, record.file_name))
 
 
 def _with_noarch(subdir: Any) -> list[rattler.Subdir]:

@@ -26,6 +26,7 @@ from envkit.plan.trimming import require_known_packages
 from envkit.resolve import conda, debian, foundation
 from envkit.resolve.base_image import lock_base
 from envkit.resolve.build_sets import lock_build
+from envkit.resolve.compat import lock_compat
 from envkit.resolve.debian_security import warn_of_security_updates, with_security_updates
 from envkit.resolve.debian_sets import date_pins, lock_debian
 from envkit.resolve.extras import lock_files, lock_programs
@@ -79,7 +80,8 @@ def lock_stack(
 
     try:
         with cache.in_use(), progress.step(f"Locking {stack.name}") as step:
-            lock = attempt(stack.definition.cuda) if stack.definition.cuda else _with_any_cuda(attempt, kept)
+            named, driver = stack.definition.cuda, stack.definition.driver
+            lock = attempt(named) if named else _with_any_cuda(attempt, kept, driver)
             if kept.lock and not security and not cache.offline:
                 warn_of_security_updates(lock, kept.lock, archive, cache)
             step.summary = f"Locked {_count(lock)}" + (
@@ -90,10 +92,11 @@ def lock_stack(
     return lock
 
 
-def _with_any_cuda(attempt: Callable[[str], Lock], kept: KeptPins) -> Lock:
-    """For a definition with no `cuda`: the old lock's or the usual one, unless a package needs another."""
+def _with_any_cuda(attempt: Callable[[str], Lock], kept: KeptPins, driver: str | None) -> Lock:
+    """For a definition with no `cuda`: the old lock's or the driver's, unless a package needs another."""
     before = kept.lock.stack.cuda if kept.lock else ""
-    tried = [before or max(cuda.table().usual_toolkit.values(), key=Version)]
+    same_driver = kept.lock and kept.lock.stack.oldest_driver == (driver or "")
+    tried = [before if same_driver else cuda.default_toolkit(driver)]
     while True:
         try:
             lock = attempt(tried[-1])
@@ -186,8 +189,10 @@ def resolve_stack(
     if needs_debian:
         lock_debian(definition, {} if bases else images, sources, recipes, archive, sets, programs)
     merged = _merge_platforms(sources, definition, embedded, recipes)
-    packages, snapshot = date_pins(sets, archive) if needs_debian else (sets.packages(), "0")
     versions = [(name, found.version) for image in images.values() for name, found in image.items()]
+    driver = cuda.needed_driver(definition.cuda, versions)
+    compat_drivers = lock_compat(definition, driver, channel, downloader, sets)
+    packages, snapshot = date_pins(sets, archive) if needs_debian else (sets.packages(), "0")
     settings = Settings(
         description=definition.description,
         python=python,
@@ -204,7 +209,9 @@ def resolve_stack(
         allow=definition.allow,
         requested=_requested(definition),
         requirements=Requirements.of(definition),
-        driver=cuda.needed_driver(definition.cuda, versions),
+        driver=driver,
+        oldest_driver=definition.driver or "",
+        compat_drivers=compat_drivers,
         apt_repositories={it.name: it.url for it in definition.apt_repositories},
         prepend_env=definition.prepend_env,
         command=definition.command,

@@ -51,6 +51,13 @@ def image():
     return api.Image.open("hello-cuda")
 
 
+@pytest.fixture(autouse=True)
+def newer_driver_at_isambard(monkeypatch):
+    """Its own is too old for hello-cuda, which `tests/drivers` shows."""
+    sites = shipped_sites()
+    monkeypatch.setitem(sites, "isambard", sites["isambard"].model_copy(update={"driver": "580"}))
+
+
 def script(**settings):
     return image().job(["torchrun", "train.py"], **{"account": "A", "nodes": 8} | settings).script
 
@@ -214,7 +221,7 @@ def test_a_plugin_that_the_sites_wrapper_supplies_is_used(apptainer, tmp_path):
     add_plugin(tmp_path / "host")
     adapt = '#!/bin/bash\nexport LD_LIBRARY_PATH=/host/lib:$LD_LIBRARY_PATH\nexec "$@"'
     write(tmp_path / "host/adapt.sh", adapt).chmod(0o755)
-    config = write(tmp_path / "config.toml", '[sites.default]\nextends = "isambard"\n')
+    config = write(tmp_path / "config.toml", '[sites.default]\nextends = "isambard"\ndriver = "580"\n')
     env = apptainer | add_fabric(tmp_path, "slingshot")
     env |= {"ENVKIT_CONFIG": str(config), "APPTAINER_BINDPATH": f"{tmp_path}/host:/host"}
     done = run_under_pbs(tmp_path, hello_image("sif"), [], SAVE, env)

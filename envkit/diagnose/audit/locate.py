@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-from packaging.version import Version
-
 from envkit.diagnose.audit.subject import SITE_FOLDERS, Subject
 from envkit.formats.elf import MAGIC, DamagedError, open_elf
 from envkit.in_image.common import layout
@@ -35,11 +33,8 @@ def folder_subject(path: Path) -> Subject:
 
 def cuda_of_driver(driver: str) -> str:
     """The newest CUDA whose PTX a driver, such as `570.124.06` or `570`, compiles."""
-    if re.fullmatch(r"\d{3}(\.\d+){0,2}", driver.strip()):
-        branch = Version(driver).major
-        toolkits = cuda.table().toolkits
-        if known := [name for name, toolkit in toolkits.items() if Version(toolkit.driver).major <= branch]:
-            return max(known, key=Version)
+    if re.fullmatch(r"\d{3}(\.\d+){0,2}", driver.strip()) and (known := cuda.cuda_of_driver(driver)):
+        return known
     raise InputError(
         f"Unknown driver '{driver}'.", remedy="Give a version from 525 on, as nvidia-smi prints it."
     )

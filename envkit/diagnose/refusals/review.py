@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from envkit.diagnose.causes import catalogue
+from envkit.diagnose.drivers import DriverNeeds, verdict
 from envkit.diagnose.finding import is_allowed, split_allowance
 from envkit.diagnose.refusals import wheel_code
 from envkit.diagnose.refusals.cuda_faults import family_faults, toolchain_faults, torch_faults
@@ -78,9 +79,12 @@ def review(lock: Lock, downloader: Downloader, added: Added | None = None) -> Lo
     with progress.step("Checking what the wheels hold"):
         faults = _faults(lock, downloader, images, counts("torch"))
         _refuse((fault for fault in faults if counts(*fault.packages)), lock.stack.allow)
+        if not added:
+            _refuse(_driver_faults(lock), lock.stack.allow)
         settled = _settle_overlaps(lock, downloader, images, counts)
-    for note in dict.fromkeys(note for cpu in cpus for note in _driver_notes(lock, cpu, counts)):
-        log.warning("%s", note)
+    if added or not lock.stack.oldest_driver:
+        for note in dict.fromkeys(note for cpu in cpus for note in _driver_notes(lock, cpu, counts)):
+            log.warning("%s", note)
     return settled
 
 
@@ -100,6 +104,21 @@ def _faults(lock: Lock, downloader: Downloader, images: _Images, new_torch: bool
             yield from _with_chains(find(lock, cpu, downloader), lock, cpu)
     for cpu, contents in images.items():
         yield from _with_chains(ownership_faults(contents(), downloader), lock, cpu)
+
+
+def _driver_faults(lock: Lock) -> Iterator[Refusal]:
+    stack = lock.stack
+    for cpu in stack.platforms:
+        if not (found := verdict(DriverNeeds.of(stack, cpu), stack.oldest_driver)):
+            continue
+        message = f"{found.message} conda-forge has no {cpu} compatibility libraries for that driver."
+        if found.severity == "warning":
+            log.warning("[%s] %s", found.cause, message)
+            continue
+        other = cuda.cuda_of_driver(stack.oldest_driver) and cuda.default_toolkit(stack.oldest_driver)
+        change = f'Set `cuda = "{other}"` and use packages for it' if other else "Use a newer driver"
+        remedy = f"{change}, or raise `driver` if your machines allow."
+        yield Refusal(message, remedy=remedy, cause=found.cause, cuda=other)
 
 
 def _with_chains(faults: Iterable[Refusal], lock: Lock, cpu: Cpu) -> Iterator[Refusal]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn, TypedDict
 
-from ..common import layout
+from ..common import compat, layout
 from ..common.driver import Driver, find_driver
 from .roots import tool
 
@@ -50,6 +50,8 @@ def enter(root: Path, rules: HostRules, command: Sequence[str]) -> NoReturn:
     env = {name: value for name, value in os.environ.items() if not re.fullmatch(rules["leaks"], name)}
     words = [*tool("/usr/bin/bwrap"), "--die-with-parent"]
     words += [str(word) for mount in _mounts(root) for word in mount]
-    words += [word for variable in info["env"].items() for word in ("--setenv", *variable)]
+    own = info["env"]
+    own["LD_LIBRARY_PATH"] = compat.search_path(own["LD_LIBRARY_PATH"], own.get(compat.DRIVERS, ""))
+    words += [word for variable in own.items() for word in ("--setenv", *variable)]
     words += ["--chdir", info["workdir"]] if info.get("workdir") and not command else []
     os.execve(words[0], [*words, "--", *(command or info.get("command") or ["/bin/bash"])], env)

@@ -31,6 +31,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..common.driver_fit import driver_fit
 from ..common.gpu_targets import runs_on
 
 FORMAT = 1
@@ -231,7 +232,7 @@ def ask_driver() -> str:
 
 def match_driver(info: dict[str, Any], driver: dict[str, Any]) -> str:
     """Also speaks for the extensions that have no GPU check of their own."""
-    if int(driver["cuda"].split(".")[0]) < int(info.get("cuda", "0").split(".")[0]):
+    if (fit := driver_fit(driver["cuda"], info.get("cuda", "0"))) == "none":
         fail(
             "CUDA driver version is insufficient for CUDA runtime version: "
             f"the driver runs CUDA {driver['cuda']}, and the image has {info['cuda']}"
@@ -244,7 +245,8 @@ def match_driver(info: dict[str, Any], driver: dict[str, Any]) -> str:
                 f"sm_{gpu['capability']}, and the image was compiled for {', '.join(targets)}"
             )
     names = dict.fromkeys(f"{gpu['name']} (sm_{gpu['capability']})" for gpu in driver["gpus"])
-    return f"{len(driver['gpus'])} x {', '.join(names)}, driver for CUDA {driver['cuda']}"
+    limit = "" if fit == "all" else f", which cannot compile the PTX of CUDA {info['cuda']}"
+    return f"{len(driver['gpus'])} x {', '.join(names)}, driver for CUDA {driver['cuda']}{limit}"
 
 
 def be_the_check(check: Check, folder: Path) -> NoReturn:

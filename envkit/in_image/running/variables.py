@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Mapping
 
-from ..common import layout
+from ..common import compat, layout
 
 LONGEST_TMPDIR = 64
 """A socket's path holds 107 bytes, of which multiprocessing, torch and vLLM take up to 37 under TMPDIR."""
@@ -22,7 +22,9 @@ def command_variables(
         env.pop("TMPDIR", None)
     env |= chosen
     paths = (source.get("LD_LIBRARY_PATH", "") for source in (chosen, inherited, image))
-    env["LD_LIBRARY_PATH"] = joined(*paths, layout.DRIVER_LIBRARIES)
+    env["LD_LIBRARY_PATH"] = compat.search_path(
+        joined(*paths, layout.DRIVER_LIBRARIES), env.get(compat.DRIVERS, "")
+    )
     if len(os.fsencode(folder := env.get("TMPDIR", ""))) > LONGEST_TMPDIR and os.path.isdir(folder):
         env["TMPDIR"] = _short_name(os.path.abspath(folder))
     return env

@@ -84,7 +84,7 @@ def test_zstd_is_reported_where_the_runtime_or_the_kernel_cannot_read_it(
 @pytest.mark.parametrize(
     ("more", "capability", "expected"),
     [
-        ({"driver": "590"}, "8.0", [("driver-too-old", "error")]),
+        ({"driver": "590"}, "8.0", [("ptx-unsupported-toolchain", "warning")]),
         ({"driver": "580"}, "8.0", []),
         ({"trimmed": True}, "8.0", []),
         ({"trimmed": True}, "8.6", [("no-kernel-image", "warning")]),
