@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from envkit.in_image.common import layout
+from envkit.in_image.common import compat, layout
 from envkit.in_image.root.finish import Finish
 from envkit.in_image.root.unpack import Placement
 from envkit.model.image_info import ImageInfo
@@ -24,11 +24,12 @@ _CUDA_RUNTIME = ("nvidia-cuda-runtime", "cuda-cudart_")
 
 
 def check_runner() -> str:
-    """The runner as one file that can be copied alone. The module that it imports is written into it."""
-    runner, rule = (
-        (shipped.INSIDE / name).read_text() for name in ("running/check_runner.py", "common/gpu_targets.py")
+    """The runner as one file that can be copied alone. The modules that it imports are written into it."""
+    return re.sub(
+        r"from \.\.common\.(\w+) import \w+\n",
+        lambda found: (shipped.INSIDE / f"common/{found[1]}.py").read_text(),
+        (shipped.INSIDE / "running/check_runner.py").read_text(),
     )
-    return runner.replace("from ..common.gpu_targets import runs_on\n", rule)
 
 
 def _recipes(lock: Lock, target: Cpu) -> dict[str, Recipe]:
@@ -60,6 +61,8 @@ def _environment(lock: Lock, target: Cpu) -> dict[str, str]:
     if lock.select(Use.conda(target)):
         before_system = f"{layout.DRIVER_PROGRAMS}:"
         env["PATH"] = env["PATH"].replace(before_system, f"{before_system}{parts.CONDA_PREFIX}/bin:", 1)
+    if branches := lock.stack.compat_drivers.get(target):
+        env[compat.DRIVERS] = branches
     for recipe in _recipes(lock, target).values():
         env |= recipe.runtime.env
     env |= lock.stack.env
@@ -159,6 +162,18 @@ def _toolkit(lock: Lock, target: Cpu, finish: Finish) -> list[parts.Part]:
     return []
 
 
+def _compat(lock: Lock, target: Cpu, finish: Finish) -> list[parts.Part]:
+    """They are on no search path until `compat.py` has seen the host."""
+    if packages := lock.select(Use.compat(target)):
+        site, code = finish["site_packages"], (shipped.INSIDE / "common/compat.py").read_text()
+        finish["files"] |= {
+            compat.SCRIPT: code,
+            f"{site}/_envkit_compat.py": code,
+            f"{site}/envkit-compat.pth": "import _envkit_compat; _envkit_compat.load()\n",
+        }
+    return parts.placed(packages, Placement("conda", compat.PREFIX), "toolkit")
+
+
 def _wheels(lock: Lock, target: Cpu) -> list[parts.Part]:
     """Projects come last and have a layer of their own, so that an edit moves few bytes."""
     sources = [source for source in lock.sources_for(target) if not source.is_left_out]
@@ -197,6 +212,7 @@ def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
         finish["files"]["/etc/ld.so.conf.d/zz-conda.conf"] = f"{parts.CONDA_PREFIX}/lib\n"
     if not (base and base.nvcc):
         chosen += _toolkit(lock, target, finish)
+    chosen += _compat(lock, target, finish)
     for part in _wheels(lock, target):
         chosen.append(_without_omitted(part, recipes.get(part.name, Recipe()), target))
     chosen += [parts.program_part(program) for program in lock.programs]

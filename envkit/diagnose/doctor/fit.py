@@ -6,6 +6,7 @@ from packaging.version import Version
 
 from envkit.diagnose.doctor.needs import Needs
 from envkit.diagnose.doctor.nvidia import DRIVER_MISMATCH, NO_FORWARD_COMPATIBILITY, STUB, Gpu, Nvidia
+from envkit.diagnose.drivers import verdict
 from envkit.diagnose.finding import Finding
 from envkit.in_image.common.gpu_targets import runs_on
 from envkit.model import cuda
@@ -43,41 +44,15 @@ def fit_findings(needs: Needs, cpu: str, nvidia: Nvidia) -> Iterator[Finding]:
     if cpu not in needs.platforms:
         message = f"The image is for {' or '.join(needs.platforms)}, and this machine is {cpu}."
         yield Finding("image-architecture-mismatch", "error", message)
-    if _too_old(nvidia, needs.cuda):
-        floor = cuda.table().minimum_driver.get(needs.cuda.partition(".")[0])
-        wanted = f"driver {floor} or later" if floor else "a newer driver"
-        yield Finding(
-            "driver-too-old", "error", f"CUDA {needs.cuda} needs {wanted}, and this is {_name(nvidia)}."
-        )
-    elif needs.driver and nvidia.version and Version(nvidia.version) < Version(needs.driver):
-        message = f"The image's packages need driver {needs.driver} or later, and this is {_name(nvidia)}."
-        yield Finding("driver-too-old", "error", message)
-    elif _behind(nvidia, needs.cuda):
-        yield Finding(
-            "ptx-unsupported-toolchain",
-            "warning",
-            f"CUDA {needs.cuda} runs on {_name(nvidia)} through minor-version compatibility: "
-            "compiled kernels work, but PTX and newer driver calls do not.",
-        )
+    names = [gpu.name for gpu in nvidia.gpus]
+    behind = verdict(
+        needs.of_driver, nvidia.version, runs=nvidia.cuda, module=nvidia.kernel_module, gpus=names
+    )
+    if behind:
+        yield behind
     for gpu in nvidia.gpus:
         if gpu.capability:
-            yield from _gpu_findings(needs, gpu, nvidia)
-
-
-def _name(nvidia: Nvidia) -> str:
-    driver = f"driver {nvidia.version}" if nvidia.version else "a driver"
-    return driver + (f" (for CUDA {nvidia.cuda})" if nvidia.cuda else "")
-
-
-def _too_old(nvidia: Nvidia, toolkit: str) -> bool:
-    floor = cuda.table().minimum_driver.get(toolkit.partition(".")[0])
-    if nvidia.version and floor:
-        return Version(nvidia.version) < Version(floor)
-    return bool(nvidia.cuda) and Version(nvidia.cuda).major < Version(toolkit).major
-
-
-def _behind(nvidia: Nvidia, toolkit: str) -> bool:
-    return bool(nvidia.cuda) and Version(nvidia.cuda) < Version(toolkit)
+            yield from _gpu_findings(needs, gpu, compiles_ptx=not behind)
 
 
 def _keeps_code(target: str, capability: int) -> bool:
@@ -86,11 +61,11 @@ def _keeps_code(target: str, capability: int) -> bool:
     return capability == own or (target.endswith("+ptx") and capability > own)
 
 
-def _gpu_findings(needs: Needs, gpu: Gpu, nvidia: Nvidia) -> Iterator[Finding]:
+def _gpu_findings(needs: Needs, gpu: Gpu, *, compiles_ptx: bool) -> Iterator[Finding]:
     name, targets = f"{gpu.name} (sm_{gpu.number})", ", ".join(needs.gpus)
     known = cuda.table().gpus
     last = known[f"sm_{gpu.number}"].last if f"sm_{gpu.number}" in known else ""
-    if last and Version(needs.cuda) > Version(last):
+    if last and needs.cuda and Version(needs.cuda) > Version(last):
         yield Finding(
             "no-kernel-image", "error", f"CUDA {needs.cuda} has dropped the {name}; {last} was the last."
         )
@@ -107,8 +82,8 @@ def _gpu_findings(needs: Needs, gpu: Gpu, nvidia: Nvidia) -> Iterator[Finding]:
         # Downloaded wheels usually carry more targets than the stack names.
         message = f"The stack is for {targets}, and that code cannot run on the {name}."
         yield Finding("no-kernel-image", "error" if needs.compiles else "warning", message)
-    elif _behind(nvidia, needs.cuda):
+    elif not compiles_ptx:
         message = (
-            f"The {name} needs the stack's PTX, from CUDA {needs.cuda}, which {_name(nvidia)} cannot compile."
+            f"The {name} needs the stack's PTX, from CUDA {needs.cuda}, which this driver cannot compile."
         )
         yield Finding("ptx-unsupported-toolchain", "error" if needs.compiles else "warning", message)

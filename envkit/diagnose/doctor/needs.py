@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from envkit.diagnose.drivers import DriverNeeds
+from envkit.in_image.common import compat
 from envkit.model.image_info import ImageInfo
 from envkit.model.platforms import Cpu
 
@@ -20,12 +22,18 @@ class Needs:
     glibc: str = ""
     download_size: int = 0
     driver: str = ""
-    """The oldest driver that it works with, if that is newer than `cuda` needs."""
+    """The driver of the newest toolkit that it has a part of."""
+    compat: str = ""
+    """The driver branches that its forward-compatibility libraries serve."""
     trimmed: bool = False
     packages: frozenset[str] | None = None
     """The names of all its packages, if a lock has said and there is no base image."""
     compression: str = ""
     """Of a SIF or a squashfs."""
+
+    @property
+    def of_driver(self) -> DriverNeeds:
+        return DriverNeeds(self.cuda, self.driver, self.compat)
 
     def may_have(self, prefixes: Iterable[str]) -> bool:
         """Whether it has a package whose name starts so. Assumed, until a lock says otherwise."""
@@ -41,5 +49,6 @@ class Needs:
             info.allow,
             info.jit_caches,
             driver=info.driver,
+            compat=info.env.get(compat.DRIVERS, ""),
             trimmed=info.trimmed,
         )

@@ -6,10 +6,8 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.version import Version
-
 from envkit.diagnose.doctor import ask
-from envkit.diagnose.doctor.storage import text_of
+from envkit.in_image.common.compat import gpu_names, kernel_module
 from envkit.in_image.common.driver import Driver
 from envkit.model import cuda
 
@@ -47,20 +45,6 @@ class Nvidia:
         return self.library_version or self.kernel_module
 
 
-def _version_in(text: str) -> str:
-    found = re.search(r"(?<![\w.])\d{3,}(\.\d+){1,2}(?![\w.])", text)
-    return found[0] if found else ""
-
-
-def _cuda_of(driver: str) -> str:
-    """Any release of a driver branch supports the toolkit that opened the branch."""
-    toolkits = cuda.table().toolkits.items()
-    branch = Version(driver or "0").major
-    return max(
-        (name for name, kit in toolkits if Version(kit.driver).major <= branch), key=Version, default=""
-    )
-
-
 def _gpu_named(name: str) -> Gpu:
     words = re.findall(r"rtx\d+|[a-z0-9]+", name.lower().replace("rtx ", "rtx"))
     numbers = (
@@ -71,12 +55,9 @@ def _gpu_named(name: str) -> Gpu:
 
 def read_nvidia(driver: Driver | None, top: Path = Path("/")) -> Nvidia:
     """Loads nothing, so it takes no time."""
-    proc = top / "proc/driver/nvidia"
-    module = _version_in(text_of(proc / "version") or text_of(top / "sys/module/nvidia/version"))
+    module, gpus = kernel_module(str(top)), tuple(map(_gpu_named, gpu_names(str(top))))
     library, version = (driver.libcuda, driver.version) if driver else (None, "")
-    texts = map(text_of, sorted(proc.glob("gpus/*/information")))
-    gpus = tuple(_gpu_named(name) for text in texts for name in re.findall(r"^Model:\s*(.*\S)", text, re.M))
-    return Nvidia(module, library, version, _cuda_of(version or module), gpus)
+    return Nvidia(module, library, version, cuda.cuda_of_driver(version or module), gpus)
 
 
 def probe_nvidia(known: Nvidia) -> Nvidia:
@@ -101,5 +82,5 @@ def _ask_smi(known: Nvidia) -> Nvidia:
     if not rows:
         return known
     gpus = tuple(Gpu(name, arch, int(mib) << 20 if mib.isdigit() else 0) for name, arch, mib, _ in rows)
-    module = known.kernel_module or _version_in(rows[0][3])
-    return replace(known, kernel_module=module, cuda=known.cuda or _cuda_of(module), gpus=gpus)
+    module = known.kernel_module or (rows[0][3] if re.fullmatch(r"\d+(\.\d+)+", rows[0][3]) else "")
+    return replace(known, kernel_module=module, cuda=known.cuda or cuda.cuda_of_driver(module), gpus=gpus)

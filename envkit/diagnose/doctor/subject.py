@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envkit.diagnose.doctor.needs import Needs
+from envkit.diagnose.drivers import verdict
 from envkit.formats.image_files import image_compression, image_kind, read_image_file, read_image_info
 from envkit.in_image.common.layout import IMAGE_LOCK
 from envkit.model import cuda
@@ -29,7 +30,11 @@ def stack_needs(stack: LoadedStack) -> Needs:
 def stated_needs(stack: LoadedStack) -> Needs:
     stated = stack.definition
     glibc = "" if stated.base else _glibc(stated.debian)
-    return Needs(stated.platforms, stated.cuda or "", stated.gpus, allow=stated.allow, glibc=glibc)
+    needs = Needs(stated.platforms, stated.cuda or "", stated.gpus, allow=stated.allow, glibc=glibc)
+    if stated.driver and verdict(needs.of_driver, stated.driver):
+        # `lock` will add the libraries for that driver, or say that there are none.
+        return replace(needs, compat=str(cuda.branch(stated.driver)))
+    return needs
 
 
 def shipped_jit_caches() -> list[str]:
@@ -58,6 +63,7 @@ def lock_needs(lock: Lock, target: Cpu | None = None) -> Needs:
         glibc="" if bases else _glibc(stack.debian),
         download_size=sum(file.size for file in files) + sum(base.size for base in bases),
         driver=stack.driver,
+        compat=stack.compat_drivers.get(targets[0], ""),
         trimmed=bool(stack.trim_gpu_code),
         packages=None if bases else frozenset(file.name for file in files),
     )
