@@ -1,13 +1,14 @@
 import ast
 import re
 import subprocess
+import tomllib
 
 import pytest
 
 from envkit.diagnose import causes
 from envkit.diagnose.refusals.package_faults import rule_faults
 from envkit.model.lock import Lock, Package, Settings, Use
-from envkit.model.recipe import Build, Metadata, Recipe, Rule, Runtime, fill, placeholders
+from envkit.model.recipe import Recipe, fill, placeholders
 from envkit.model.stack import load_stack, read_recipe
 from envkit.resolve.recipes import Recipes
 from envkit.support import shipped
@@ -131,11 +132,8 @@ def test_megatrons_makefile_succeeds_and_writes_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["Makefile"]
 
 
-def test_the_manual_describes_every_key():
+def test_the_manuals_recipes_are_valid():
     manual = (shipped.DEFINITIONS.parent / "docs/guides/recipes.md").read_text()
-    keys = {
-        key.replace("_", "-")
-        for model in (Recipe, Metadata, Build, Runtime, Rule)
-        for key in model.model_fields
-    }
-    assert {key for key in keys if not re.search(rf"`\[*{key}\]*`", manual)} == set()
+    examples = [tomllib.loads(text) for text in re.findall(r"(?s)```toml\n(.*?)```", manual)]
+    recipes = [Recipe.parse(data, "the manual") for data in examples if "dependencies" not in data]
+    assert recipes[0].build.cmake_defines() == {"USE_CUDA": "ON"} and recipes[1].rules
