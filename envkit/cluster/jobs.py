@@ -176,7 +176,7 @@ def _plan(
         raise InputError(f"Unknown way to launch: '{way}'.", remedy=f"Use one of {', '.join(LAUNCHERS)}.")
     source, options = _for_site(source, site, options)
     image = image_for_job(source, site)
-    if not (words := tuple(command) or image.info.command):
+    if not (words := tuple(command) or image.info.own_command):
         raise InputError(
             "The job has no command.", remedy="Give one after --, or set `command` in the definition."
         )

@@ -40,7 +40,7 @@ def run_command(
     image: AnyImage, command: Sequence[str], options: RunOptions, entry_script: Callable[[], Path]
 ) -> int:
     """With no command, it runs the image's own."""
-    command = require_command(command or image.info.command)
+    command = require_command(command or image.info.own_command)
     with prepared(image, options) as ready:
         if not ready.emulator:
             warn_of_faults(image.info)

@@ -17,6 +17,8 @@ from envkit.model.image_info import ImageInfo
 
 HOME = ".singularity.d"
 SHELL = ("/bin/bash",)
+PASS_ON = ("/bin/sh", "-c", 'exec "$@"', "sh")
+"""Ends an entry point that only sets variables, and so is no program of the image's."""
 
 _ENVIRONMENT = "env/10-envkit.sh"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -42,7 +44,9 @@ class Launch:
 
     @classmethod
     def of(cls, info: ImageInfo) -> "Launch":
-        return cls(info.env, info.labels, command=info.command or SHELL, workdir=info.workdir)
+        return cls(
+            info.env, info.labels, info.entrypoint, info.command if info.own_command else SHELL, info.workdir
+        )
 
 
 def _variables(launch: Launch) -> dict[str, str]:
@@ -56,8 +60,14 @@ def _for_this_host(launch: Launch) -> list[str]:
 
 
 def _start(launch: Launch) -> str:
-    """Shell code that runs the script's arguments, or the image's own command if there are none."""
-    enter = f'[ "$#" -gt 0 ] || cd {shlex.quote(launch.workdir)} || exit\n' if launch.workdir else ""
+    """Shell code that runs the entry point with the script's arguments, or with the image's own.
+
+    The image's own program starts in its working folder. A command that the user names does not.
+    """
+    has_program = launch.entrypoint and launch.entrypoint[-len(PASS_ON) :] != PASS_ON
+    enter = f"cd {shlex.quote(launch.workdir)} || exit\n" if launch.workdir else ""
+    if enter and not has_program:
+        enter = f'[ "$#" -gt 0 ] || {enter}'
     return (
         f'{enter}[ "$#" -gt 0 ] || set -- {shlex.join(launch.command)}\n'
         f'{shlex.join(("exec", *launch.entrypoint))} "$@"'

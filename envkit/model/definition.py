@@ -208,11 +208,13 @@ class Definition(Described):
     prepend_env: dict[VariableName, tuple[SearchFolder, ...]] = Field(default_factory=dict)
     """Folders that go before the image's own value of a variable such as PATH."""
     command: tuple[Text, ...] = ()
-    """What the image runs when it is given no command."""
+    """What the image runs when it is given no command. After `entrypoint`, it is the default arguments."""
+    entrypoint: tuple[Text, ...] = ()
+    """What `apptainer run` and `docker run` put before their arguments, or else before `command`."""
     user: User = ""
     """Whom Docker and Kubernetes run the image as, such as "1000" or "1000:100". The default is root."""
     workdir: ImagePath | None = None
-    """Where `command` starts, and under Docker and Kubernetes any command. It is made if it is missing."""
+    """Where the image's own program starts, and under Docker and Kubernetes any. It is made if missing."""
     labels: dict[LabelName, Text] = Field(default_factory=dict)
     """Labels of the image, for registries and `apptainer inspect`."""
     checks: tuple[Text, ...] = ()

@@ -35,6 +35,8 @@ class ImageInfo(Model):
     allow: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     """What it runs when it is given no command. Without one, that is a shell."""
+    entrypoint: tuple[str, ...] = ()
+    """What an engine's `run` puts before its arguments, or else before `command`."""
     user: str = ""
     workdir: str = ""
     """Where `command` starts."""
@@ -42,6 +44,10 @@ class ImageInfo(Model):
     """The NVIDIA driver of the newest toolkit that it holds. Empty in older images."""
     trimmed: bool = False
     """Whether prebuilt libraries have lost their code for other GPUs than `gpus`."""
+
+    @property
+    def own_command(self) -> tuple[str, ...]:
+        return (*self.entrypoint, *self.command)
 
 
 @dataclass(frozen=True)

@@ -203,6 +203,7 @@ class Settings(Model):
     apt_repositories: dict[Word, Url] = Field(default_factory=dict)
     prepend_env: dict[VariableName, tuple[SearchFolder, ...]] = Field(default_factory=dict)
     command: tuple[Text, ...] = ()
+    entrypoint: tuple[Text, ...] = ()
     user: User = ""
     workdir: ImagePath | None = None
     labels: dict[LabelName, Text] = Field(default_factory=dict)

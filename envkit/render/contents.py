@@ -11,6 +11,7 @@ from urllib.parse import quote
 import jinja2
 
 from envkit.container import host
+from envkit.formats import apptainer
 from envkit.in_image.common import compat, layout
 from envkit.in_image.rendered.enter import HostRules
 from envkit.in_image.rendered.plans import LAYERS
@@ -52,7 +53,7 @@ class _Launch:
     def entrypoint(self) -> list[str]:
         words = [f"{name}={value}" for name, value in self.env.items() if not quoting.is_one_line(value)]
         # `env` would take a program with '=' in its path for another variable, so a shell starts it.
-        return ["/usr/bin/env", *words, "/bin/sh", "-c", 'exec "$@"', "sh"] if words else []
+        return ["/usr/bin/env", *words, *apptainer.PASS_ON] if words else []
 
 
 def plain_name(name: str) -> str:
@@ -93,7 +94,8 @@ def _recipes(locked: Locked, steps: Steps) -> Iterator[tuple[str, str]]:
         "targets": [info.platform for info in infos],
         "buildable": {cpu: targets for cpu, targets in buildable.items() if targets},
         "compiles": steps.compiles,
-        "command": list(locked.lock.stack.command or ["/bin/bash"]),
+        "command": list(apptainer.Launch.of(infos[0]).command),
+        "entrypoint": list(infos[0].entrypoint),
         "user": infos[0].user,
         "workdir": infos[0].workdir,
         "launches": _launches(infos),

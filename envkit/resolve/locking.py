@@ -215,6 +215,7 @@ def resolve_stack(
         apt_repositories={it.name: it.url for it in definition.apt_repositories},
         prepend_env=definition.prepend_env,
         command=definition.command,
+        entrypoint=definition.entrypoint,
         user=definition.user,
         workdir=definition.workdir,
         labels=definition.labels,

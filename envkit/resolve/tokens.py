@@ -31,6 +31,6 @@ def require_no_token(definition: Definition) -> None:
             raise InputError(
                 f"{key}: this holds a token or a password, which would reach the lock and the image.",
                 remedy="Pass it to the command with --env NAME."
-                if key.startswith(("env.", "command"))
+                if key.startswith(("env.", "command", "entrypoint"))
                 else "Leave it out here, and give the whole address under [mirrors] in envkit's config.",
             )

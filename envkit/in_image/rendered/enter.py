@@ -54,4 +54,5 @@ def enter(root: Path, rules: HostRules, command: Sequence[str]) -> NoReturn:
     own["LD_LIBRARY_PATH"] = compat.search_path(own["LD_LIBRARY_PATH"], own.get(compat.DRIVERS, ""))
     words += [word for variable in own.items() for word in ("--setenv", *variable)]
     words += ["--chdir", info["workdir"]] if info.get("workdir") and not command else []
-    os.execve(words[0], [*words, "--", *(command or info.get("command") or ["/bin/bash"])], env)
+    command = command or [*info.get("entrypoint", ()), *info.get("command", ())] or ["/bin/bash"]
+    os.execve(words[0], [*words, "--", *command], env)

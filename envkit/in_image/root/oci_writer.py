@@ -67,8 +67,9 @@ def image_config(info: Mapping[str, Any], layers: Sequence[tuple[str, str]]) -> 
     """`info` is the content of image.json. Each layer is its name and the digest of its tar."""
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(layout.EPOCH))
     environment = [f"{name}={value}" for name, value in sorted(info["env"].items())]
-    command = list(info.get("command") or ["/bin/bash"])
-    start = {key: info[name] for key, name in (("User", "user"), ("WorkingDir", "workdir")) if info.get(name)}
+    command = list(info.get("command") or ([] if info.get("entrypoint") else ["/bin/bash"]))
+    names = {"Entrypoint": "entrypoint", "User": "user", "WorkingDir": "workdir"}
+    start = {key: info[name] for key, name in names.items() if info.get(name)}
     config = {
         "architecture": _ARCHITECTURES[info["platform"]],
         "os": "linux",
