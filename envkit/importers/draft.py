@@ -76,7 +76,7 @@ class Draft:
     indexes: dict[str, tuple[str, bool]] = field(default_factory=dict)
     """A name, to the URL and whether it is explicit. In order of priority."""
     sources: dict[str, Source] = field(default_factory=dict)
-    settings: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str | list[str]] = field(default_factory=dict)
     system_packages: set[str] = field(default_factory=set)
     env: dict[str, str] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
@@ -101,7 +101,6 @@ class Draft:
     """A name, to its versions."""
     prepend_env: dict[str, list[str]] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
-    command: list[str] = field(default_factory=list)
     project_folder: Path = Path()
     """Notes name files relative to this."""
     _place: _Place | None = None

@@ -67,8 +67,6 @@ def imported_text(draft: Draft, gpus: Sequence[str], kind: str) -> str:
     lines += _array("exclude-dependencies", draft.excluded)
     lines += _array("system-packages", draft.system_packages)
     lines += _array("conda-packages", (" ".join(spec).strip() for spec in draft.conda_packages.items()))
-    if draft.command:
-        lines += ["", f"command = {toml_value(draft.command)}"]
     lines += _sources(draft)
     lines += _table("[patches]", sorted(draft.patches.items()))
     lines += _table("[files]", sorted(draft.files.items()))

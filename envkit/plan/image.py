@@ -120,6 +120,7 @@ def image_info(lock: Lock, target: Cpu) -> ImageInfo:
         checks={name: f"{layout.ENVKIT}/files/{key}" for name, key in _checks(lock, recipes).items()},
         allow=stack.allow,
         command=stack.command,
+        entrypoint=stack.entrypoint,
         user=stack.user,
         workdir=stack.workdir or "",
         driver=stack.driver,
@@ -226,7 +227,7 @@ def plan_image(lock: Lock, info: ImageInfo) -> parts.RootPlan:
     finish["folders"] += [layout.DRIVER_LIBRARIES, layout.DRIVER_PROGRAMS, layout.CUDA_HOME]
     finish["folders"] += filter(None, [info.workdir])
     finish["links"][f"{layout.VENV}/lib64"] = "lib"
-    unset = {key for key in ("user", "workdir") if not getattr(info, key)}
+    unset = {key for key in ("entrypoint", "user", "workdir") if not getattr(info, key)}
     files[layout.IMAGE_INFO] = info.model_dump_json(indent=2, exclude=unset) + "\n"
     files[layout.IMAGE_LOCK] = dump_lock(lock)
     files[f"{layout.ENVKIT}/inside/check_runner.py"] = check_runner()

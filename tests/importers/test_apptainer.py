@@ -39,8 +39,7 @@ def test_a_definition_is_carried_over_and_the_rest_is_named_by_line(imported):
     assert result.env == {"PYTHONHASHSEED": "0", "SAVED": "yes"}
     assert result.prepend_env == {"PATH": ("/opt/tools/bin",)}
     assert result.files == {"/opt/tools": "../project/tools/"}
-    assert result.command == ("python", "/opt/tools/train.py")
-    assert "`envkit run IMAGE python /opt/tools/train.py ARGUMENTS`" in result.notes
+    assert (result.entrypoint, result.command) == (("python", "/opt/tools/train.py"), ())
     assert result.left_out == {
         "the command .": "train.def:10",
         "the command make": "train.def:18",
@@ -53,7 +52,7 @@ def test_a_runscript_of_several_steps_is_named(imported):
     result = imported(
         FILES | {"train.def": DEFINITION.replace("    exec python", "    prepare\n    exec python")}
     )
-    assert (result.command, result.left_out["%runscript"]) == ((), "train.def:25")
+    assert (result.entrypoint, result.left_out["%runscript"]) == ((), "train.def:25")
 
 
 def test_an_earlier_stage_and_an_unknown_base_are_named(imported):

@@ -40,7 +40,7 @@ def test_a_dockerfile_is_carried_over_and_the_rest_is_named_by_line(imported):
     assert result.env == {"GREETING": "hello 2.8.0", "NCCL_DEBUG": "WARN"}
     assert result.prepend_env == {"PATH": ("/opt/tools/bin",)}
     assert result.files == {"/app": "../project/config/", "/app/train.py": "../project/train.py"}
-    assert result.command == ("python", "train.py", "--steps", "10")
+    assert (result.entrypoint, result.command) == (("python", "train.py"), ("--steps", "10"))
     assert (result.workdir, result.user) == ("/app", "1000")
     assert {item: int(place.removeprefix("Dockerfile:")) for item, place in result.left_out.items()} == {
         "variable DEBIAN_FRONTEND": 5,

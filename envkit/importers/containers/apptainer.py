@@ -10,7 +10,7 @@ from envkit.importers import words
 from envkit.importers.containers.base_images import take_base_image
 from envkit.importers.containers.commands import follow
 from envkit.importers.containers.copies import find_sources
-from envkit.importers.containers.finish import finish, take_command, take_workdir
+from envkit.importers.containers.finish import finish, portable_command, take_workdir
 from envkit.importers.containers.shell import Command, Shell
 from envkit.importers.containers.state import Container, Copy
 from envkit.importers.draft import Draft
@@ -19,6 +19,8 @@ from envkit.importers.importer import Given, Importer
 from envkit.importers.known import known
 from envkit.support.errors import InputError
 
+_ARGUMENTS = "\ue001"
+"""Stands for `"$@"`. It is a character of no alphabet."""
 _BOOTSTRAP = re.compile(r"\s*bootstrap\s*:", re.IGNORECASE)
 _SECTION = re.compile(
     r"\s*%(arguments|pre|setup|files|environment|post|runscript|startscript|test|labels|help|app\w+)\b(.*)",
@@ -175,17 +177,24 @@ def _take_file(given: list[str], line: int, container: Container) -> None:
 def _take_runscript(section: _Section, container: Container) -> None:
     """A script that only starts one program, perhaps after a `cd`, becomes the image's command."""
     draft = container.draft
-    container.variables = {name: value for name, (value, _) in container.env.items()} | {"@": "", "*": ""}
+    container.variables = {name: value for name, (value, _) in container.env.items()}
+    container.variables |= dict.fromkeys("@*", _ARGUMENTS)
     container.folder, container.copies = "/", []
     found: list[tuple[Command, str]] = []
     Shell(container, lambda command: found.append((command, container.folder))).run(section.lines)
     text = "\n".join(line for _, line in section.entries)
-    is_plain = all(it.is_certain and not (it.reads or it.writes) for it, _ in found)
-    if len(found) > 1 or not is_plain or re.search(r"(?m)^(export |\w+=)", text):
-        draft.left_out("%runscript", "save it as a script under [files], and name that in `command`.")
-    elif found:
-        take_command(found[0][0].written, draft)
+    is_plain = all(it.is_certain and not (it.reads or it.writes or it.assigned) for it, _ in found)
+    is_inside_a_word = any(_ARGUMENTS in word != _ARGUMENTS for it, _ in found for word in it.written)
+    if len(found) > 1 or not is_plain or is_inside_a_word or re.search(r'(?m)^(export |\w+=)|"\$\{?\*', text):
+        draft.left_out("%runscript", "save it as a script under [files], and name that in `entrypoint`.")
+    elif (
+        found
+        and found[0][0].written != [_ARGUMENTS]
+        and (command := portable_command(found[0][0].written, draft))
+    ):
         take_workdir(found[0][1], draft)
-        if draft.command and re.search(r"\$\{?[@*]", text):
-            form = f"`envkit run IMAGE {shlex.join(draft.command)} ARGUMENTS`"
-            draft.changed("%runscript", f"arguments replace `command` whole, so pass them as {form}.")
+        if _ARGUMENTS in command[:-1]:
+            quoted = ('"$@"' if word == _ARGUMENTS else shlex.quote(word) for word in command)
+            command = ["/bin/sh", "-c", f"exec {' '.join(quoted)}", "sh", _ARGUMENTS]
+        key = "entrypoint" if _ARGUMENTS in command else "command"
+        draft.settings[key] = [word for word in command if word != _ARGUMENTS]

@@ -11,7 +11,7 @@ from envkit.importers.containers.base_images import take_base_image
 from envkit.importers.containers.commands import follow
 from envkit.importers.containers.copies import find_context, find_sources
 from envkit.importers.containers.dockerfile_syntax import Instruction, instructions
-from envkit.importers.containers.finish import finish, take_command, take_workdir
+from envkit.importers.containers.finish import finish, portable_command, take_workdir
 from envkit.importers.containers.shell import Script
 from envkit.importers.containers.state import Container, Copy, Made, Wheels
 from envkit.importers.draft import Draft
@@ -267,27 +267,31 @@ class _Reader:
         if workdir := self.startup.pop("WORKDIR", None):
             with self.draft.at(self.path, workdir.line):
                 take_workdir(container.folder, self.draft)
-        command: list[str] = []
-        for step in (self.startup[key] for key in ("ENTRYPOINT", "CMD") if key in self.startup):
-            listed = step.json_form()
-            if (
-                listed is None
-                and re.fullmatch(r"[\w\s./:=,+-]+", step.text)
-                and "=" not in step.text.split()[0]
-            ):
-                command += step.text.split()
-            else:
-                command += ["/bin/sh", "-c", step.text] if listed is None else listed
-            # The shell form of ENTRYPOINT ignores CMD.
-            if listed is None:
-                break
-        if command:
+        first, second = self.startup.get("ENTRYPOINT"), self.startup.get("CMD")
+        ignores_arguments = first and first.json_form() is None
+        # An ENTRYPOINT also drops the CMD of the stage that it builds on.
+        starts = (stage.start.line for stage in self.stages)
+        if first and second and (ignores_arguments or any(second.line < at < first.line for at in starts)):
+            second = None
+        arguments = _command_words(second)
+        if command := _command_words(first) + arguments:
             with self.draft.at(self.path, *sorted(step.line for step in self.startup.values())):
-                take_command(command, self.draft)
-                if self.draft.command and "ENTRYPOINT" in self.startup:
-                    self.draft.changed(
-                        "ENTRYPOINT", "it is part of `command`, which a given command replaces whole."
-                    )
+                command = portable_command(command, self.draft)
+        if command and ignores_arguments and command[:2] != ["/bin/sh", "-c"]:
+            command = ["/bin/sh", "-c", shlex.join(["exec", *command])]
+        # Counted from the end, since a wrapper such as `conda run` may be gone from the start.
+        at = max(len(command) - len(arguments), 0) if _command_words(first) else 0
+        keys = {"entrypoint": command[:at], "command": command[at:]}
+        self.draft.settings |= {key: value for key, value in keys.items() if value}
+
+
+def _command_words(step: Instruction | None) -> list[str]:
+    if not step:
+        return []
+    if (listed := step.json_form()) is not None:
+        return listed
+    is_plain = re.fullmatch(r"[\w\s./:=,+-]+", step.text) and "=" not in step.text.split()[0]
+    return step.text.split() if is_plain else ["/bin/sh", "-c", step.text]
 
 
 def _moved(path: str, made: Made, source: str, target: str) -> str:

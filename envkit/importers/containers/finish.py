@@ -64,25 +64,24 @@ def take_workdir(folder: str, draft: Draft) -> None:
         draft.left_out(f"the working folder {folder}", "an image cannot start there.")
 
 
-def take_command(command: list[str], draft: Draft) -> None:
+def portable_command(command: list[str], draft: Draft) -> list[str]:
+    """As the image can run it. Nothing, with a note, if it cannot."""
     text = " ".join(command)
     options = (word.partition("=")[0] for word in text.split() if word.startswith("-") or "=" in word)
     if scrub(text) != text or any(is_secret(option.strip("-").replace("-", "_")) for option in options):
         draft.left_out("the command", "it looks as if it holds a secret, which would reach the image.")
-        return
+        return []
     if UNKNOWN in text or "\0" in text:
         draft.left_out("the command", "part of it is known only when it runs.")
-        return
+        return []
     if (inner := without_wrapper(command)) != command:
         draft.changed(f"{command[0]} run", "not needed: the image's packages are always active.")
         command = inner
     if command[0] in (*known().installers, "micromamba", "pixi"):
-        draft.left_out(
-            "the command", f"it needs {command[0]}, which the image lacks. Set `command` without it."
-        )
-        return
+        draft.left_out("the command", f"the image lacks {command[0]}. Set `command` without it.")
+        return []
     directory, _, program = command[0].rpartition("/")
     if matches(directory, known().variables.replaced_folders) or (directory and program.startswith("python")):
         draft.changed(command[0], f"it is `{program}`, since the image's Python is in another folder.")
         command = [program, *command[1:]]
-    draft.command = command
+    return command
