@@ -23,7 +23,8 @@ from envkit.store.cache import Cache
 from envkit.store.job_files import keep_private
 from envkit.support.errors import InputError
 
-_RAY_WITH_TOKENS = (2, 52)
+_RAY_WITH_TOKENS = (2, 54)
+"""2.52 has them too, but each node's agent takes jobs without one."""
 
 
 class Launcher(NamedTuple):
@@ -54,6 +55,8 @@ class Hook:
     on_first_node: str = ""
     """Bash that runs in its place under those plug-ins, and may add to every node's `mounts`."""
     binds: tuple[Bind, ...] = ()
+    folders: tuple[str, ...] = ()
+    """The container sees these where the host has them."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """JSON, which the task finds in `running.task["settings"]`."""
 
@@ -65,11 +68,13 @@ def _snapshot(job: Job, _image: JobImage, _site: Site, _cache: Cache) -> Hook:
 def _kernels(job: Job, image: JobImage, _site: Site, cache: Cache) -> Hook:
     if job.checking:
         return Hook()  # A check must show that this node compiles.
+    kernels = job_kernels(job, image.lock, image.info, cache)
     # Triton and ninja store absolute paths, and a site may give each job a folder of its own.
     folder = "${ENVKIT_JIT_DIR:-$SLURM_TMPDIR}"
     return Hook(
         on_node=f'if [[ -d {folder} && {folder} != *[,:]* ]]; then mounts+=("{folder}:{NODE_FOLDER}"); fi',
-        settings={"kernels": job_kernels(job, image.lock, image.info, cache)},
+        folders=(kernels["store"],),
+        settings={"kernels": kernels},
     )
 
 

@@ -101,6 +101,7 @@ def _values(job: Job, image: JobImage, site: Site, cache: Cache) -> dict[str, An
         "directives": [],
         **_host_network(job, site),
     }
+    values["more_folders"] += [folder for hook in hooks for folder in hook.folders]
     values["path_variables"] += ("ENVKIT_JOB_DIR", "PMIX_SERVER_TMPDIR", "PALS_SPOOL_DIR")
     if not job.on_nodes:
         values["directives"] = scheduler.job_directives(site, job.name, job.nodes, job.cpus, tasks)
