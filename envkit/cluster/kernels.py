@@ -30,7 +30,7 @@ def job_kernels(job: Job, lock: Lock, info: ImageInfo, cache: Cache) -> Kernels:
         if not any(map(key.covers, edited)):
             more = moved if key.whole_image else [pin for pin in added if key.covers(pin.partition("==")[0])]
             keys[variable] = sha256_json([os.getuid(), key.digest, more])[:16]
-    return Kernels(store=str(writable(cache).path(kinds.KERNELS)), keys=keys, clean=job.clean_kernels)
+    return Kernels(store=str(writable(cache).folder(kinds.KERNELS)), keys=keys, clean=job.clean_kernels)
 
 
 def _edited_packages(job: Job, lock: Lock, info: ImageInfo) -> set[str]:

@@ -29,8 +29,8 @@ def where():
     subprocess.Popen(["setsid", "sleep", "6001"])
     return os.environ["SLURMD_NODENAME"], os.environ["HOME"]
 
-def dashboard(**headers):
-    request = urllib.request.Request(f"http://{url}/api/jobs/", headers=headers)
+def status_without_token(url):
+    request = urllib.request.Request(url, data=b"{}")
     try:
         return urllib.request.urlopen(request).status
     except urllib.error.HTTPError as error:
@@ -39,7 +39,12 @@ def dashboard(**headers):
 url = ray.init().dashboard_url
 places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in ray.nodes()]
 seen = {"tasks": sorted(ray.get([where.options(scheduling_strategy=it).remote() for it in places]))}
-seen["dashboard"] = [dashboard(), dashboard(Authorization="Bearer " + os.environ["RAY_AUTH_TOKEN"])]
+kv = ray.experimental.internal_kv
+agents = kv._internal_kv_list("DASHBOARD_AGENT_ADDR_NODE_ID", namespace="dashboard")
+agents = [json.loads(kv._internal_kv_get(key, namespace="dashboard")) for key in agents]
+urls = [f"http://{url}/api/jobs/", *(f"http://{ip}:{port}/api/job_agent/jobs/" for ip, port, _ in agents)]
+seen["without a token"] = list(map(status_without_token, urls))
+seen["submitted"] = subprocess.call(["ray", "job", "submit", "--", "touch", os.path.abspath("submitted")])
 another = os.environ | {"RAY_AUTH_TOKEN": "0" * 64}
 connect = [sys.executable, "-c", "import ray; ray.init()"]
 tried = subprocess.run(connect, env=another, capture_output=True, text=True)
@@ -77,10 +82,13 @@ def processes_here():
 
 
 @pytest.mark.slow
-def test_a_task_runs_on_each_of_two_nodes_for_this_user_alone_and_nothing_is_left(apptainer, tmp_path):
+@pytest.mark.parametrize("version", ["2.54.0", "2.61.0"])
+def test_a_task_runs_on_each_of_two_nodes_for_this_job_alone_and_nothing_is_left(
+    apptainer, tmp_path, version
+):
     stack = define(
         tmp_path,
-        dependencies=["ray[default]==2.61.0"],
+        dependencies=[f"ray[default]=={version}"],
         exclude_newer="2026-12-26",
         system_packages=["util-linux"],
     )
@@ -98,7 +106,8 @@ def test_a_task_runs_on_each_of_two_nodes_for_this_user_alone_and_nothing_is_lef
         assert not select.select([proxy], [], [], 0)[0], proxy.accept()[0].recv(1000)
     (seen,) = map(json.loads, (tmp_path / "seen.jsonl").read_text().splitlines())
     assert seen["tasks"] == [[node, os.environ["HOME"]] for node in ("node1", "node2")]
-    assert seen["dashboard"] == [401, 200]
+    assert seen["without a token"] == [401] * 3
+    assert (seen["submitted"], (tmp_path / "submitted").exists()) == (0, True)
     status, said = seen["with another token"]
     assert status and "AuthenticationError" in said
     assert Path(seen["folder"]).parent.stat().st_mode & 0o777 == 0o700
@@ -106,9 +115,9 @@ def test_a_task_runs_on_each_of_two_nodes_for_this_user_alone_and_nothing_is_lef
 
 def test_an_image_without_ray_is_refused_before_the_queue():
     done = envkit("job", hello_image("sif"), "--launch=ray", "--", "true", status=2)
-    assert "ray>=2.52" in done.stderr
+    assert "ray>=2.54" in done.stderr
 
 
-def test_a_ray_that_has_no_tokens_is_refused():
-    arguments = ("job", hello_image("sif"), "--launch=ray", "--env=ENVKIT_WITH=ray==2.51.1", "--", "true")
+def test_a_ray_that_takes_jobs_without_a_token_is_refused():
+    arguments = ("job", hello_image("sif"), "--launch=ray", "--env=ENVKIT_WITH=ray==2.53.0", "--", "true")
     assert "takes work from anyone" in envkit(*arguments, status=2).stderr

@@ -13,12 +13,8 @@ from tests.helpers.libraries import write
 
 PRINTS = '#!/bin/sh\nprintf "%s\\n" "$@"\ncase $1 in --hostfile=*) cat "${1#*=}" ;; esac\n'
 ALL_REDUCE = """
-import os, sys, torch
-if sys.argv[-1] == "deepspeed":
-    import deepspeed
-    deepspeed.init_distributed("gloo")
-else:
-    torch.distributed.init_process_group("gloo")
+import os, torch
+torch.distributed.init_process_group("gloo")
 total = torch.tensor(torch.distributed.get_rank() + 1)
 torch.distributed.all_reduce(total)
 open(f"rank{os.environ['RANK']}-node{os.environ['NODE_RANK']}", "w").write(str(total.item()))
@@ -66,7 +62,7 @@ def test_deepspeed_keeps_to_the_gpus_that_the_job_was_given(words):
 @pytest.mark.parametrize(
     "line",
     [
-        "deepspeed train.py deepspeed",
+        "deepspeed train.py",
         "accelerate launch --multi_gpu train.py",
         "accelerate launch --use_deepspeed train.py",
     ],
