@@ -344,7 +344,10 @@ def environment(lock: Lock, source: Source, target: Cpu, host: Cpu, base: Base |
             "ENVKIT_GPUS": " ".join(lock.stack.gpus),
             "ENVKIT_HOST_COMPILER": _real("g++", target, base),
         }
-        if base and base.nvcc:
+        if not base:
+            # The sandbox has no loader cache, and a build may run a test program that links CUDA.
+            env["LD_LIBRARY_PATH"] = f"{layout.CUDA_HOME}/lib64"
+        elif base.nvcc:
             env |= {"CUDACXX": _BASE_NVCC, "PYTORCH_NVCC": _BASE_NVCC}
     if base:
         path = (

@@ -21,6 +21,11 @@ def test_setup_py_cannot_download(met, release_server):
 
 def test_a_build_that_asks_for_this_machines_gpu_gets_the_stacks(met):
     assert met["native"] == [0, True, "9.0"]
+    assert met["nvidia-smi"] == [0, "9.0\n"]
+
+
+def test_a_test_program_that_links_cuda_starts(met):
+    assert met["test program"] == [0, ""]
 
 
 def test_cuda_home_holds_the_locked_nvcc(met):

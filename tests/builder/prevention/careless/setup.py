@@ -42,6 +42,10 @@ HABITS = {
     "cuda header": lambda: includes("cuda/std/utility", os.environ["CUDA_HOME"] + "/include"),
     "python header": lambda: includes("Python.h", sysconfig.get_path("include")),
     "submodule": lambda: includes("vendored.h", "third_party/vendored"),
+    "test program": lambda: run(
+        "sh", "-c", "gcc -xc - -Wl,--no-as-needed -lcudart -o /tmp/a && /tmp/a", source="int main() {}"
+    ),
+    "nvidia-smi": lambda: run("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"),
     "jobs": lambda: int(os.environ.get("MAX_JOBS", os.cpu_count())),
 }
 
