@@ -136,7 +136,8 @@ def check_in_job(
     with source.cache.in_use():
         source, options = _for_site(source, site, options)
         image = image_for_job(source, site)
-        review_driver(image, site)
+        if not selection.no_gpu:
+            review_driver(image, site)
         source.file(FORMATS[site.runtime])
         container = describe(image.info, own_paths(source, image.path), options, source.cache.config)
         return check_nodes(image, source.cache, site, settings.get("nodes", 1), container, selection)

@@ -21,7 +21,9 @@ def command_variables(
     if not os.path.isdir(env.get("TMPDIR", "")) and "TMPDIR" not in image:
         env.pop("TMPDIR", None)
     env |= chosen
-    paths = (source.get("LD_LIBRARY_PATH", "") for source in (chosen, inherited, image))
+    # A SIF's own script may have added the libraries before it saw that the user turns them off.
+    from_outside = inherited.get("LD_LIBRARY_PATH", "").replace(compat.LIBRARIES, "")
+    paths = (chosen.get("LD_LIBRARY_PATH", ""), from_outside, image.get("LD_LIBRARY_PATH", ""))
     env["LD_LIBRARY_PATH"] = compat.search_path(
         joined(*paths, layout.DRIVER_LIBRARIES), env.get(compat.DRIVERS, "")
     )
