@@ -83,16 +83,18 @@ def test_a_bare_apptainer_exec_does_the_same(images, tmp_path, driver, loaded):
     assert bare_apptainer(images["sif"], tmp_path, driver) == loaded
 
 
-@HOSTS
-def test_so_does_a_job(images, tmp_path, driver, loaded):
-    binds = like_nv(tmp_path, driver)
+@pytest.mark.parametrize(
+    ("options", "loaded"), [([], "580 580\n"), ([f"--env={compat.DRIVERS}="], "565 565\n")], ids=["on", "off"]
+)
+def test_a_job_uses_them_unless_told_not_to(images, tmp_path, options, loaded):
+    binds = [*like_nv(tmp_path, "565.57.01"), *options]
     with engines.apptainer() as env:
         done = run_under_pbs(tmp_path, images["sif"], binds, ANY_PROGRAM, env, hosts=["only"])
     assert done.stdout == loaded, done.stderr
 
 
 @HOSTS
-def test_so_does_python_with_nothing_but_the_images_variables(images, for_565, tmp_path, driver, loaded):
+def test_python_loads_them_with_nothing_but_the_images_variables(images, for_565, tmp_path, driver, loaded):
     """As under Docker and Kubernetes, whose runc lets nothing be bound in /proc."""
     proc, _ = host(tmp_path / "inside", driver)
     plain = ["env", f"LD_LIBRARY_PATH={layout.DRIVER_LIBRARIES}", *PYTHON]

@@ -33,6 +33,13 @@ def test_a_driver_of_an_older_major_is_too_old_unless_the_stack_allows_it(node):
     assert node.findings(node.stack(more='allow = ["driver-too-old"]')) == [("driver-too-old", "warning")]
 
 
+def test_the_images_own_compatibility_libraries_count_on_the_branches_that_they_serve(node):
+    node.driver("565.57.01", 12070)
+    assert node.findings(node.stack(more='driver = "565"')) == []
+    assert quick(node, env={"ENVKIT_COMPAT_DRIVERS": "535 565"}) == []
+    assert quick(node, env={"ENVKIT_COMPAT_DRIVERS": "535 570"}) == [("driver-too-old", "error")]
+
+
 def test_minor_version_compatibility_serves_compiled_kernels_but_not_ptx(node):
     node.driver("535.104.05", 12020)
     assert node.findings(node.stack("12.9")) == [("ptx-unsupported-toolchain", "warning")]
