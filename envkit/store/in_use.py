@@ -57,7 +57,9 @@ def _marker(folder: Path, began: int) -> Iterator[None]:
         marker, ended = folder / f"{began}-{uuid.uuid4().hex[:8]}.{writer_id()}{CLAIM}", threading.Event()
         with claim(marker) as mine:
             if mine:
-                threading.Thread(target=renew, daemon=True).start()
+                # Under a low `ulimit -u`, the marker is not renewed.
+                with contextlib.suppress(RuntimeError):
+                    threading.Thread(target=renew, daemon=True).start()
                 try:
                     yield
                 finally:
