@@ -51,6 +51,9 @@ SAME_STEPS = {
 }
 """Lines that need another program set up, and the test that takes the same step with it."""
 
+FOR_CONTRIBUTORS = r"^(scripts/test|\.ci/run|python -m benchmarks|uv pip compile)"
+"""These start the tests themselves, or change the repository."""
+
 FILES = {
     "mystack.toml": f"""
         extends = "hello-cuda-slim"
@@ -114,7 +117,8 @@ def has_same_step(text):
 def script(example):
     if example.language not in SHELL or example.page in OWN_TESTS:
         return ""
-    return "\n".join(it for it in lines_of(example) if not is_excused(example, it) and not has_same_step(it))
+    lines = (it for it in lines_of(example) if not re.match(FOR_CONTRIBUTORS, it))
+    return "\n".join(it for it in lines if not is_excused(example, it) and not has_same_step(it))
 
 
 def test_no_example_is_left_out():
@@ -125,6 +129,10 @@ def test_no_example_is_left_out():
     assert sum(page.count("```") for page in map(Path.read_text, map(ROOT.joinpath, PAGES))) == 2 * len(
         EXAMPLES
     )
+    # Unmarked, these would go to the scheduler of the machine that runs the tests.
+    assert [
+        it for it in EXAMPLES if re.search(r"--submit|--wait|--slurm|\b(srun|sbatch|qsub)\b", script(it))
+    ] == []
     others = [it for it in EXAMPLES if it.language not in (*SHELL, "toml", *OUTPUT)]
     assert [it for it in others if not (it.needs or it.page in OWN_TESTS or has_same_step(it.text))] == []
 
@@ -170,6 +178,7 @@ def test_the_commands_of_a_page_work(page, prepared, tmp_path):
     scripts = [script(it) for it in examples(page)]
     env = os.environ | {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     env |= {"HF_TOKEN": "a", "CC": "cc", "COMMIT": "1", "DOCKER_HOST": f"unix://{tmp_path}/none"}
+    env["SLURM_CONF"] = os.devnull
     stand_ins = dict(STAND_INS)
     with contextlib.ExitStack() as stack:
         stack.callback(shutil.rmtree, folder)

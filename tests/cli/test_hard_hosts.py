@@ -69,7 +69,9 @@ def test_a_second_user_of_one_cache_is_sent_to_wheel_caches(folder, umask):
 
 def test_a_user_who_may_start_no_process_gets_a_result_or_the_name_of_the_limit(folder):
     env = {"HOME": folder, "processes": 1}
-    assert as_user(ALICE, folder, *SBOM, "bom.json", **env).returncode == 0
+    # A stack with no local source, for which envkit would ask git what to ignore.
+    sbom = ("export", "mamba", "--format", "cyclonedx", "--offline", "--out", "bom.json")
+    assert as_user(ALICE, folder, *sbom, **env).returncode == 0
     (folder / "stack.toml").write_text(
         'python = "3.12"\ncuda = "13.0"\ngpus = ["h100"]\nplatforms = ["x86_64"]'
     )
@@ -129,7 +131,11 @@ def test_a_closed_pipe_ends_the_command_quietly(words):
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [("lock", "STACK"), ("build x --fromat sif", "--fromat"), ("export x --out y --format zip", "zip")],
+    [
+        ("lock", "No stack was named"),
+        ("build x --fromat sif", "--fromat"),
+        ("export x --out y --format zip", "zip"),
+    ],
 )
 def test_a_usage_error_under_json_prints_json(words, message):
     error = envkit_json(*words.split(), status=2)["error"]
