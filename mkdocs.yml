@@ -30,10 +30,14 @@ nav:
       - guides/daily-loop.md
       - guides/recipes.md
       - guides/extras.md
+      - guides/upkeep.md
       - guides/images.md
       - guides/running.md
       - guides/clusters.md
+      - guides/launchers.md
+      - guides/kernel-cache.md
       - guides/networks.md
+      - guides/drivers.md
       - guides/diagnosing.md
       - guides/registries.md
       - guides/sharing.md
