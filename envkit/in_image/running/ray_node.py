@@ -32,6 +32,11 @@ def start(options: list[str]) -> None:
     services.start_api_server = without_cloud_probes
     # No option turns off the server for `ray://` addresses, whose fixed port two jobs cannot share.
     importlib.import_module("ray._private.node").Node.start_ray_client_server = lambda _: None
+    if "--head" not in options:
+        # The head's port answers before its node is set up, and Ray 2.54 does not wait for that.
+        head = importlib.import_module("ray._raylet").GcsClient(address=os.environ["RAY_ADDRESS"])
+        while not head.get_all_node_info():
+            time.sleep(0.2)
     sys.argv = ["ray", "start", *options]
     importlib.import_module("ray.scripts.scripts").main()
 
