@@ -77,12 +77,15 @@ def channel(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def stack(tmp_path_factory, channel, warm_cache):
-    """Locks a definition. Python keeps the pins of an earlier lock, since the stand-in channel lacks it."""
+    """Locks a definition. Python keeps the pins of an earlier lock, since the channel does not list it."""
     first = define(tmp_path_factory.mktemp("first"), platforms=list(CPUS))
     envkit("lock", first)
     pins = first.with_suffix(".lock")
     plan = make_plan(read_lock(pins), host_cpu(), host_cpu())
-    Downloader.of(warm_cache, locked(pins)).fetch_all(plan.downloads())
+    downloader = Downloader.of(warm_cache, locked(pins))
+    for file in plan.downloads():
+        if file.origin == "conda-forge":
+            (channel["ENVKIT_CONFIG"].parent / file.path).symlink_to(downloader.fetch(file))
 
     def lock(status=0, **keys):
         path = define(tmp_path_factory.mktemp("stack"), platforms=list(CPUS), **keys)
