@@ -124,6 +124,7 @@ def guests(cpu="x86_64", modules=(), disk=None, memory="384M"):
             boot = (
                 f"console={console} quiet panic=-1 mitigations=off cryptomgr.notests {name=!s} {address=!s}"
             )
+            boot += " no_timer_check"  # On a busy host the kernel takes its timer for broken.
             link = ["-netdev", f"socket,id=link,fd={end.fileno()}", "-append", boot]
             link += ["-device", f"virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:00:0{number}"]
             with end, (share / f"{name}.console").open("w") as log:
