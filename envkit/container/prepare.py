@@ -99,5 +99,5 @@ def _apptainer_for(sif: Path, cache: Cache) -> Apptainer | None:
             return runner
         output.seek(0)
         said = failure_reason(output.read())
-    log.warning("Apptainer cannot start %s as it is, so envkit opens it: %s", sif.name, said)
+    log.info("Apptainer cannot start %s as it is, so envkit opens it: %s", sif.name, said)
     return None

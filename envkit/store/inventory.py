@@ -11,7 +11,7 @@ from pathlib import Path
 from envkit.store import holds, in_use, kinds, places
 from envkit.store.cache import LOCKS, SCRATCH, Cache
 from envkit.store.kinds import Kind, Place
-from envkit.support.files import CLAIM, PARTIAL
+from envkit.support.files import CLAIM, PARTIAL, unless_gone
 
 _NOT_ENTRIES = (LOCKS, holds.FOLDER, in_use.FOLDER, places.TAG, places.DEFAULT_TMP)
 
@@ -56,10 +56,9 @@ def unnoticed(path: Path) -> Iterator[os.stat_result]:
 
 
 def children(folder: Path) -> list[Path]:
-    try:
+    with unless_gone():
         return [] if folder.is_symlink() else sorted(folder.iterdir())
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    return []
 
 
 def tops(cache: Cache) -> list[tuple[Path, Place]]:
@@ -113,7 +112,7 @@ def survey(cache: Cache) -> list[Item]:
     """Builds may run meanwhile, so entries may come and go."""
     items = []
     for kind, path in entries(cache):
-        with contextlib.suppress(FileNotFoundError):
+        with unless_gone():
             items.append(_measure(kind, path, path.is_relative_to(cache.root)))
     return items
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import errno
 import math
 import os
 import re
@@ -17,7 +18,17 @@ from envkit.store.holds import JobIsActive, all_holds
 from envkit.store.in_use import in_use_since
 from envkit.store.inventory import Item, children, survey, tops, usage
 from envkit.support.errors import BuildError, InputError
-from envkit.support.files import CLAIM, DAY, PARTIAL, abandoned, claim, put_first, remove, writer_id
+from envkit.support.files import (
+    CLAIM,
+    DAY,
+    PARTIAL,
+    abandoned,
+    claim,
+    put_first,
+    remove,
+    unless_gone,
+    writer_id,
+)
 
 DEFAULT_AGE = 30 * DAY
 _NUMBER = r"(\d{1,15}(?:\.\d+)?)\s*"
@@ -98,7 +109,7 @@ def _any_script_may_need(item: Item) -> bool:
 
 def _held(cache: Cache, job_is_active: JobIsActive, dry_run: bool) -> Iterator[Path]:
     for hold in all_holds(cache):
-        with contextlib.suppress(FileNotFoundError):
+        with unless_gone():
             if hold.is_needed(job_is_active):
                 yield from (cache.root.joinpath(*Path(path).parts[:2]) for path in hold.paths)
             elif not dry_run:
@@ -168,7 +179,7 @@ def _remove(item: Item) -> bool:
         return path.lstat().st_mtime_ns == item.modified
 
     path = item.path
-    with contextlib.suppress(FileNotFoundError):
+    with unless_gone():
         if not is_unused(path):
             return False
         # With no quota left, even a new name may be refused.
@@ -180,7 +191,12 @@ def _remove(item: Item) -> bool:
         if item.kind == kinds.IMAGES:
             for link in filter(os.path.islink, children(path)):
                 remove_beside(link.readlink())
-        remove_leftover(path)
+        try:
+            remove_leftover(path)
+        except OSError as error:
+            if error.errno not in (errno.EBUSY, errno.ENOTEMPTY):
+                raise
+            return False  # NFS keeps a file that is open on this node, under another name.
     return True
 
 

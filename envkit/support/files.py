@@ -102,6 +102,16 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
 
 
+@contextlib.contextmanager
+def unless_gone() -> Iterator[None]:
+    """Leaves the block if another process removed its file. NFS has an error of its own for that."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE):
+            raise
+
+
 def link_or_copy(source: str | Path, target: str | Path) -> None:
     try:
         os.link(source, target)
@@ -184,12 +194,9 @@ def abandoned(marker: Path) -> Iterator[bool]:
 
 
 def _is_at(descriptor: int, path: Path) -> bool:
-    try:
+    with unless_gone():
         return os.path.samestat(os.fstat(descriptor), path.stat())
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ESTALE):
-            raise
-        return False
+    return False
 
 
 @contextlib.contextmanager
