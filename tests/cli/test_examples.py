@@ -47,7 +47,7 @@ SAME_STEPS = {
     r"^(oras|cosign) ": "share/registry/test_attachments.py",
     r"^module |^torchrun ": "export/test_module.py",
     r"^FROM ": "importers/test_dockerfile.py",
-    r"^uv tool install |^scripts/setup": "cli/test_install.py",
+    r"^uv tool install |^scripts/(setup|test)": "cli/test_install.py",
 }
 """Lines that need another program set up, and the test that takes the same step with it."""
 
@@ -71,6 +71,7 @@ FILES = {
 }
 STAND_INS = {
     r"--only mamba-ssm": "--no-gpu --only hello-cuda",
+    r"torch==2.11.0 causal-conv1d==1.5.3.post1": "six",
     r"vllm serve": "python -V",
     r"\b(mamba|vllm|hello-cuda(?!-slim| --junit))\b": "hello-cuda-slim",
     r"\bmine\.toml\b": "mystack.toml",
@@ -87,6 +88,7 @@ PROJECT = r"""
     printf 'profile = "minimal"\nenvironments = { serve = {}, gh200.platforms = ["aarch64"] }\n' > tables
 """
 BEFORE = {
+    "README.md": f"""{PROJECT} printf '[tool.envkit]\\nextends = "mystack.toml"\\n' >> pyproject.toml""",
     "audit.md": "envkit env mystack.toml .venv",
     "daily-loop.md": f"{SIF} hello-cuda-slim.sif",
     "exporting.md": "envkit env mystack.toml .venv",
