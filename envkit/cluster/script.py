@@ -16,6 +16,7 @@ from envkit.in_image.running.context import Task
 from envkit.in_image.running.network import HOST_LIBRARIES, Network, NetworkPlan
 from envkit.model import fabrics
 from envkit.model.config import FastNetwork, Site
+from envkit.overlays.laying import CHOSEN
 from envkit.sandbox.runner import Bind
 from envkit.store.cache import Cache
 from envkit.store.job_files import keep_folder, keep_private
@@ -49,7 +50,8 @@ def job_script(job: Job, image: JobImage, site: Site, cache: Cache) -> str:
     """The files that the script needs are put into the cache. They hold the values of its variables."""
     can_enter = site.scheduler == "slurm" and site.runtime not in _SRUN_PLUGINS and not job.checking
     entry = entry_script(job, image, site, cache) if can_enter else ""
-    return scripts.render(f"{site.scheduler}.sh.j2", _values(job, image, site, cache) | {"entry": entry})
+    own = {"entry": entry, "added": job.container.env.get(CHOSEN, "")}
+    return scripts.render(f"{site.scheduler}.sh.j2", _values(job, image, site, cache) | own)
 
 
 def entry_script(job: Job, image: JobImage, site: Site, cache: Cache) -> Path:

@@ -95,7 +95,7 @@ def test_a_file_with_the_wrong_hash_is_named_and_not_used(tmp_path):
         (["hello-cude"], "Did you mean 'hello-cuda'?"),
         (["hello-cuda", "--format", "sqashfs"], "Did you mean 'squashfs'?"),
         (["h100", "--platform", "aarch64"], "no aarch64 platform"),
-        ([], "Name a stack"),
+        ([], "No stack was named"),
     ],
 )
 def test_bad_arguments_give_status_2(arguments, expected):

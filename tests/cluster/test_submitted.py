@@ -69,8 +69,9 @@ def test_waiting_shows_why_a_job_is_pending_and_outlasts_a_requeue(cluster, tmp_
         until((tmp_path / "started").exists)
         ask(cluster, "scontrol", "requeue", job)
         line_with("is pending")
-        ask(cluster, "scontrol", "update", f"JobId={job}", "StartTime=now")
-        assert child.wait(180) == 6
+        # Slurm itself waits two minutes, so that nothing of the first run can reach the second.
+        ask(cluster, "scontrol", "update", f"JobId={job}", "StartTime=now+5")
+        assert child.wait(180) == 6, child.stderr.read()
 
 
 def test_a_queued_job_outlives_a_rebuild_and_a_prune_and_says_what_it_runs(cluster, tmp_path, monkeypatch):

@@ -168,7 +168,8 @@ def test_a_sif_runs_under_apptainer_without_being_unpacked(tmp_path):
 
 def test_an_image_runs_with_an_empty_cache_and_the_hosts_bubblewrap(root, tmp_path):
     envkit("run", root, "--", "sh", "-c", "kill -SEGV $$", env={"ENVKIT_CACHE_DIR": tmp_path}, status=139)
-    assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size]
+    filled = {path.name for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size}
+    assert filled <= {"CACHEDIR.TAG"}
 
 
 def test_a_missing_command_or_folder_is_named(root):

@@ -90,7 +90,7 @@ def test_a_build_gets_the_programs_that_its_backend_would_ask_for(index, env, tm
     write_files(tmp_path, {"native/pyproject.toml": project})
     path = define(tmp_path, dependencies=["native"], sources={"native": {"path": "native"}})
     envkit("lock", path, env=env)
-    tools = read_lock(path.with_suffix(".lock")).select(Use.build_tools(host_cpu(), "native"))
+    tools = read_lock(path.with_suffix(".lock")).select(Use.build_tools(host_cpu(), "native"), "wheel")
     assert [package.name for package in tools] == ["cmake", "ninja"]
 
 
