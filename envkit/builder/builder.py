@@ -10,12 +10,13 @@ from typing import TypeVar
 from packaging.utils import canonicalize_name
 
 from envkit.builder.additions import check_additions
-from envkit.builder.audit import audit_once
+from envkit.builder.audit import audit_once, require_working_wheel
 from envkit.builder.compiler import Compiler
 from envkit.builder.compiling import obtain_wheels
 from envkit.builder.trimming import trim
 from envkit.formats.squashfs.compression import DEFAULT, Compression
 from envkit.in_image.root.gpu_trim import Change
+from envkit.model.image_info import Unpacked
 from envkit.model.locked import Locked
 from envkit.model.platforms import Cpu, host_cpu
 from envkit.plan import Compile, Part, Plan, make_plan
@@ -186,9 +187,20 @@ class Builder:
         self.compiled.update(results.compiled)
         return results.paths
 
-    def wheels(self) -> dict[str, Path]:
-        """The compiled wheel of each Python source."""
-        return self.compile(self.plan.compiles) if self.lock.sources_for(self.cpu) else {}
+    def wheels(self, only: Collection[str] | None = None) -> dict[str, Path]:
+        """The compiled wheel of each Python source, or of those named, for use outside an image."""
+        names = [it.name for it in self.lock.sources_for(self.cpu) if only is None or it.name in only]
+        if not names:
+            return {}
+        with self.cache.in_use():
+            wheels = self.compile([self.find(name) for name in names])
+            for part in self.plan.image:
+                if part.name in names and not part.package:
+                    tree = self.tools.trees.get(replace(part, bytecode=False), wheels[part.name])
+                    require_working_wheel(
+                        part.name, Unpacked(self.plan.info, tree.root), self.lock, self.cache
+                    )
+        return wheels
 
     def trimmed_files(self) -> dict[str, list[Change]]:
         """What `trim-gpu-code` changes in each package. It unpacks the wheels, and compiles nothing."""

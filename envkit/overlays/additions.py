@@ -25,7 +25,7 @@ def install_additions(
         for part in after.image
         if part.placement.how in ("wheel", "deb") and (part.name, part.placement.how) not in present
     ]
-    wheels = extended.compile([extended.find(part.name) for part in added if not part.package])
+    wheels = extended.wheels([part.name for part in added if not part.package])
     for tree in extended.tools.trees.get_all(added, wheels):
         link_files(tree, root, lambda path: not path.startswith(_NOT_NEEDED))
 

@@ -26,3 +26,10 @@ def test_a_failed_compile_names_all_that_its_backend_asks_for_and_the_real_comma
     assert 'requires = ["cython>=3", "pythran"]' in said
     assert "absent.h: No such file" in said
     assert "The command was: /usr/bin/" in said and " -march=" in said
+
+
+def test_such_a_wheel_is_refused_outside_an_image_too(first, tmp_path):
+    lock, user = tiny_lock(tmp_path, tiny=LATE.format("install_requires=['six>=1']")), first.clone()
+    for words in (("env", lock, tmp_path / "venv"), ("export", lock, "--format=wheels", "--out", user.out)):
+        assert "missing-requirement:tiny" in user.envkit(*words, status=1).stderr
+    assert not (tmp_path / "venv").exists() and not list(user.out.glob("*.whl"))
