@@ -79,14 +79,6 @@ def _chunks(segments: Iterable[Segment]) -> Iterator[bytes]:
     )
 
 
-def squashfs_of(
-    trees: Sequence[Tree], launch: apptainer.Launch, cache: Cache, compression: Compression = DEFAULT
-) -> tuple[int, Iterator[bytes]]:
-    """The file system's size, and its bytes. Reading them may raise `DamagedPiece`."""
-    segments = segments_of(trees, launch, cache, compression)
-    return size_of(segments), _chunks(segments)
-
-
 def write_segments(segments: Sequence[Segment], path: Path, step: progress.Step) -> str:
     """Writes the file and returns its digest. May raise `DamagedPiece`.
 
