@@ -25,9 +25,10 @@ from envkit.model.config import Config
 from envkit.model.cuda import table
 from envkit.model.definition import Definition
 from envkit.model.platforms import host_cpu
-from envkit.net.addresses import Addresses, default_index
+from envkit.net.addresses import Addresses
 from envkit.support.errors import InputError
 from envkit.support.files import write_text
+from envkit.support.public_index import default_index
 
 
 @dataclass(frozen=True)

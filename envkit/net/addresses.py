@@ -4,14 +4,11 @@ import functools
 import os
 import platform
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
-
-import uv
 
 from envkit.in_image.common import index_pages, locations
 from envkit.in_image.common.locations import DEBIAN_ORIGINS, SNAPSHOT_ARCHIVE
@@ -19,9 +16,9 @@ from envkit.in_image.common.redaction import learn_secrets
 from envkit.model.config import Config
 from envkit.model.lock import File, Settings
 from envkit.net import index_settings
-from envkit.support import process
 from envkit.support.errors import FetchError, InputError, NotFoundError
 from envkit.support.files import read_text
+from envkit.support.public_index import default_index
 
 _SNAPSHOTS = "https://snapshot.debian.org"
 # Plain HTTP is apt's default too: a signature covers the lists, and the lock has each file's hash.
@@ -216,17 +213,6 @@ def _checked(address: str, what: str) -> str:
 
 def file_path(url: str) -> Path:
     return Path(url2pathname(urlsplit(url).path))
-
-
-@functools.cache
-def default_index() -> str:
-    """The public index, as uv knows it."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
-    command = [uv.find_uv_bin(), "pip", "compile", "-", "--emit-index-url", "--no-config", "--no-cache"]
-    output = process.capture([*command, "--offline", "--python", sys.executable], env=env)
-    if found := re.search(r"^--index-url (\S+)", output.stdout, re.MULTILINE):
-        return found[1]
-    raise FetchError(f"uv did not name its default index: {output.stderr}")
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from envkit.model.lock import PROJECT_PREFIX, File, Package, Source
 from envkit.model.locked import Locked
 from envkit.model.manifests import Descriptor
 from envkit.model.stack import local_path
-from envkit.net.addresses import Addresses, default_index, file_path
+from envkit.net.addresses import Addresses, file_path
 from envkit.store import git_exports, kinds
 from envkit.store.cache import Cache
 from envkit.store.foreign_paths import require_url_within_reach, require_within_reach
@@ -26,6 +26,7 @@ from envkit.support import parallel, process, progress, shipped
 from envkit.support.errors import FetchError, InputError, NotFoundError
 from envkit.support.files import CLAIM, claim, holds_json, human_size, sha256_file, sha256_json, writer_id
 from envkit.support.project_files import archive_project
+from envkit.support.public_index import default_index
 from envkit.support.source_folders import archive_folder
 
 log = logging.getLogger(__name__)

@@ -1,8 +1,8 @@
 import pytest
 
 from envkit.model.config import Config
-from envkit.net.addresses import default_index
 from envkit.support.errors import InputError
+from envkit.support.public_index import default_index
 
 MIRROR = "https://mirror.example/simple"
 CONFIG = Config(mirrors={"pypi": MIRROR})
