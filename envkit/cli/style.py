@@ -43,7 +43,8 @@ def labelled(label: str, style: Style, text: str, stream: TextIO | None = None) 
     first, newline, rest = f"{label}: {text}".partition("\n")
     if width := columns(stream):
         indent = " " * (len(label) - len(label.lstrip()))
-        first = wrap(first.lstrip(), width, indent, indent + "  ")
+        # As the first line's indent, the label keeps the first word beside it, however long that is.
+        first = wrap(first.removeprefix(f"{label}: "), width, f"{label}: ", indent + "  ")
     return first.replace(label, paint(label, style, stream), 1) + newline + fitted(rest, stream)
 
 

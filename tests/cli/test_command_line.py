@@ -130,7 +130,7 @@ def test_text_is_printed_in_an_ascii_locale():
 
 
 def test_only_a_terminal_gets_colour_and_wrapped_lines(tmp_path):
-    words = ("lock", str(define(tmp_path, "mine", qqq=1)))
+    words = ("lock", str(define(tmp_path, "longer-than-a-line" * 5, qqq=1)))
     assert "\x1b[1;31merror\x1b[0m: " in on_a_terminal("-m", "envkit", *words)
     plain, piped = on_a_terminal("-m", "envkit", *words, NO_COLOR="1"), envkit(*words, status=2).stderr
     assert plain.split() == piped.split() and "\x1b" not in plain + piped
