@@ -34,7 +34,7 @@ SHELL, OUTPUT = ("sh", "console"), ("text", "")
 
 OWN_TESTS = {
     "docs/start/install.md": "cli/test_install.py",
-    "docs/start/tutorial.md": "cli/test_tutorial.py",
+    "docs/start/tutorial.md": "cli/test_install.py",
     "docs/guides/extras.md": "render/engines/test_docs_example.py",
     "docs/guides/upkeep.md": "upkeep/test_upkeep.py",
     "docs/reference/api.md": "api/test_docs.py",

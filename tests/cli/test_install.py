@@ -1,7 +1,6 @@
-"""Installing as docs/start/install.md says: on a bare Debian as an ordinary user, and with an old Python."""
+"""The install page and the tutorial, on a bare Debian as an ordinary user. Also with an old Python."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,10 +10,13 @@ import pytest
 import uv
 
 from envkit import __version__
+from envkit.model.platforms import host_cpu
 from envkit.net import trust
 from tests.helpers import require
 from tests.helpers.engines import short_folder
 from tests.helpers.manual import ROOT, examples, follow
+from tests.helpers.registry import log_in, running_registry
+from tests.helpers.slurm import slurm
 
 pytestmark = pytest.mark.slow
 
@@ -40,10 +42,11 @@ def published():
 
 @pytest.fixture(scope="module")
 def debian():
-    """Debian's essential packages, with git, Python and the uv program."""
+    """Debian's essential packages, with git, Python, Slurm's commands and the uv program."""
     with short_folder("debian") as folder:
         folder.chmod(0o755)
-        make = f"{require('mmdebstrap')} --quiet --variant=essential --include=git,python3-venv bookworm -"
+        packages = "git,python3-venv,slurm-client"
+        make = f"{require('mmdebstrap')} --quiet --variant=essential --include={packages} bookworm -"
         subprocess.run(
             ["bash", "-o", "pipefail", "-c", f"{make} | tar -x --exclude='./dev/*'"], cwd=folder, check=True
         )
@@ -56,20 +59,25 @@ def debian():
 
 @pytest.fixture
 def login(debian, published):
-    """A new user's home, and a function that runs a line of shell there."""
+    """A new user's home, and a function that runs a line of shell there.
+
+    The home has the same path outside, as it would on a cluster's nodes. So has each folder in `shared`.
+    """
     with short_folder("home") as home:
-        env = {"HOME": "/home", "PATH": "/home/.local/bin:/usr/local/bin:/usr/bin", "LANG": "C.UTF-8"}
+        env = {"HOME": str(home), "PATH": f"{home}/.local/bin:/usr/local/bin:/usr/bin", "LANG": "C.UTF-8"}
         env |= dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT"), "/etc/certificates")
         env |= {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
         if index := os.environ.get("PIP_INDEX_URL"):
             env |= dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), index)
         enter = [require("bwrap"), "--ro-bind", debian, "/", "--ro-bind", published, "/srv", "--dev", "/dev"]
-        enter += ["--bind", home, "/home", "--bind", "/proc", "/proc", "--tmpfs", "/tmp", "--chdir", "/home"]
+        enter += ["--bind", "/proc", "/proc", "--tmpfs", "/tmp", "--bind", home, home, "--chdir", home]
 
-        def run(line):
+        def run(line, shared=(), **variables):
             if USER:
                 os.chown(home, USER["user"], USER["group"])
-            return subprocess.run([*enter, "sh", "-c", line], env=env, capture_output=True, text=True, **USER)
+            binds = [word for folder in shared for word in ("--ro-bind", folder, folder)]
+            argv = [*enter, *binds, "sh", "-c", line]
+            return subprocess.run(argv, env=env | variables, capture_output=True, text=True, **USER)
 
         yield home, run
 
@@ -84,15 +92,25 @@ def test_uv_and_pip_install_it_with_its_stacks_and_templates(login, source):
         assert "#SBATCH" in done.stdout, done.stderr
 
 
-def test_the_first_steps_of_the_tutorial_run_from_that_install(login):
-    """sympy stands in for torch, which `test_tutorial.py` uses."""
+def test_the_tutorial_runs_from_that_install(login):
+    """The bare Debian is the login node. This machine, which has Apptainer, is the two compute nodes."""
     home, run = login
     follow(examples("docs/start/install.md")[:1], home, run, {URL: "git+file:///srv/envkit"})
     assert run("mkdir -m 777 lab").returncode == 0
-    steps = [it for it in examples("docs/start/tutorial.md") if re.match(r"[123]\.", it.heading)]
-    smaller = {"torch==2.11.0": "sympy", "import torch; print(torch.": "import sympy; print(sympy."}
-    said = follow(steps, home / "lab", lambda line: run(f"cd lab && {line}"), smaller)
-    assert "sympy → mpmath" in said and "zlib.h: No such file or directory" in said
+    path = f"{run('printenv PATH').stdout.strip()}:{Path(require('apptainer')).parent}"
+    with slurm() as cluster, running_registry() as registry:
+        settings = Path(cluster["SLURM_CONF"]).parent
+        settings.chmod(0o755)
+        variables = cluster | log_in(home / ".docker", registry.host) | {"PATH": path}
+        here = {"registry.example.org": registry.host, "x86_64.sif": f"{host_cpu()}.sif"}
+        said = follow(
+            examples("docs/start/tutorial.md"),
+            home / "lab",
+            lambda line: run(f"cd lab && {line}", [settings], **variables),
+            here,
+        )
+    promised = ("torch → sympy → mpmath", "zlib.h: No such file or directory", "rank 1 counts", "Reproduced.")
+    assert [text for text in promised if text not in said] == []
 
 
 @pytest.fixture(scope="module", params=["3.6", "3.9"])
