@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 from envkit.model.lock import Lock, Package, Program, Source, Use
 from envkit.model.platforms import Cpu, host_cpu
 from envkit.plan import Plan, make_plan
-from envkit.plan.compiles import describe_changes
+from envkit.plan.compiles import Compile, describe_changes, plan_compiles
 from envkit.support.errors import InputError
 from envkit.support.files import sha256_json
 
@@ -78,8 +78,8 @@ def diff_locks(old: Lock | None, new: Lock, host: Cpu | None = None) -> Differen
     for cpu in new.stack.platforms:
         after = _plan(new, cpu, host or host_cpu())
         before = _plan(old, cpu, after.host) if cpu in old.stack.platforms else None
-        compiled = {step.name: step for step in before.builds} if before else {}
-        for step in after.builds:
+        compiled = {step.name: step for step in _builds(old, before)} if before else {}
+        for step in _builds(new, after):
             if step.name not in compiled:
                 recompiles.append(Recompile(step.name, cpu, ("it is new",)))
             elif step.key != compiled[step.name].key:
@@ -102,6 +102,12 @@ def _plan(lock: Lock, target: Cpu, host: Cpu) -> Plan:
         return make_plan(lock, target, host)
     except InputError:
         return make_plan(lock, target, "aarch64" if host == "x86_64" else "x86_64")
+
+
+def _builds(lock: Lock, plan: Plan) -> tuple[Compile, ...]:
+    """A plan leaves out the projects, whose content no lock holds. Their native code is compiled too."""
+    jobs = plan_compiles(lock, plan.target, plan.host)
+    return (*plan.builds, *(job for job in jobs if job.source.is_left_out and job.source.toolchain != "none"))
 
 
 def _version(entry: Package | Source) -> _Version:

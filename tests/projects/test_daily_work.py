@@ -40,6 +40,12 @@ def project(tmp_path):
     return folder
 
 
+def test_lock_says_that_a_changed_recipe_recompiles_the_project(project):
+    write_files(project, {"packages/lab/recipe.toml": '[build.env]\nFAST = "1"\n'})
+    said = envkit("lock", cwd=project).stdout
+    assert "lab   x86_64  recipe changed" in said.partition("Will recompile")[2]
+
+
 @pytest.mark.slow
 def test_runs_and_jobs_see_each_edit_and_only_a_pin_touches_the_lock(project):
     locked, inside = (project / "envkit.lock").read_bytes(), project / "tests"
