@@ -111,7 +111,7 @@ def wait(jobs: Sequence[str]) -> dict[str, list[JobState]]:
     seen: dict[str, dict[str, JobState]] = {job: {} for job in jobs}
     said: dict[str, str] = {}
     pending, pause = list(jobs), 0.3
-    with progress.step(f"Waiting for job {', '.join(jobs)}", len(jobs)) as step:
+    with progress.step(f"Waiting for job {', '.join(jobs)}"):
         while pending:
             time.sleep(pause)
             for job in list(pending):
@@ -126,7 +126,7 @@ def wait(jobs: Sequence[str]) -> dict[str, list[JobState]]:
                 elif (text := _describe(states)) not in ("", said.get(job)):
                     log.info("Job %s is %s", job, text)
                     said[job] = text
-            pause, step.done = min(pause * 1.1, 15), len(jobs) - len(pending)
+            pause = min(pause * 1.1, 15)
     return {job: sorted(states.values(), key=lambda it: it.index) for job, states in seen.items()}
 
 
