@@ -141,7 +141,7 @@ def _plan(lock: Lock, source: Source, target: Cpu, host: Cpu, earlier: Mapping[s
         "patches": Input(str(len(source.patches)), sha256_json(job["patches"])),
         "recipe": Input("variables", sha256_json([variables, settings] if settings else variables)),
     }
-    job["env"] |= ccache_variables(root)
+    job["env"] |= ccache_variables(root, variables)
     return Compile(source, root, job, facts)
 
 
@@ -194,17 +194,17 @@ def common_facts(
     }
 
 
-def ccache_variables(root: parts.RootPlan) -> dict[str, str]:
+def ccache_variables(root: parts.RootPlan, variables: Mapping[str, str]) -> dict[str, str]:
     """Tells ccache about the compilers and about system headers, which it does not see under `-MMD`.
 
-    The headers of NVIDIA's wheels are system headers too.
+    The headers of NVIDIA's wheels are system headers too. A compiler may read any of a recipe's `variables`.
     """
     programs = [
         part.package.sha256
         for part in root.parts
         if part.package and (part.layer in ("base", "system", "toolkit") or part.name.startswith("nvidia-"))
     ]
-    return {"CCACHE_COMPILERCHECK": f"string:{sha256_json(programs)}"}
+    return {"CCACHE_COMPILERCHECK": f"string:{sha256_json([programs, variables])}"}
 
 
 def providing_base(lock: Lock, target: Cpu, host: Cpu) -> Base | None:

@@ -82,7 +82,7 @@ def _plan(
     job = ProgramJob(
         subdirectory=program.subdirectory,
         patches=[],
-        env=env | compiles.ccache_variables(root),
+        env=env | compiles.ccache_variables(root, {}),
         memory_per_job=_MEMORY_PER_JOB[program.toolchain],
         build=program.build,
         options=[*(cross_options if configuring_for_other_cpu else []), *program.options],

@@ -1,5 +1,6 @@
 import shutil
 import uuid
+import zipfile
 
 import pytest
 
@@ -48,3 +49,21 @@ def test_one_edited_file_alone_is_recompiled_and_gives_a_cold_builds_wheel(cuda,
     warm_cache.discard(ccache)
     assert compiled()[0] == edited != first
     warm_cache.discard(ccache)
+
+
+def test_flags_that_nvcc_takes_from_a_variable_reach_the_wheel(tmp_path, warm_cache):
+    name, source = f"flags-{uuid.uuid4().hex[:8]}", tmp_path / "source"
+    shutil.copytree(shipped.DEFINITIONS / "packages/hello-cuda/source", source)
+    setup, project = (source / "setup.py").read_text(), (source / "pyproject.toml").read_text()
+    files = {"pyproject.toml": project.replace("hello-cuda", name), "named.cu": "int NAME() { return 1; }"}
+    write_files(source, files)
+    path = define(tmp_path, dependencies=[name], sources={name: {"path": "source"}})
+    for function in ("first_function", "second_function"):
+        flags = f"import os\nos.environ['NVCC_APPEND_FLAGS'] = '-DNAME={function}'\n"
+        write_files(source, {"setup.py": flags + setup})
+        envkit("lock", path)
+        wheel = warm_cache.root / envkit_json("build", path, "--compile-only", name)["wheels"][name]
+        with zipfile.ZipFile(wheel) as archive:
+            (library,) = (it for it in archive.namelist() if it.endswith(".so"))
+            assert function.encode() in archive.read(library)
+    warm_cache.discard(warm_cache.path(kinds.CCACHE) / f"{name}-{host_cpu()}")

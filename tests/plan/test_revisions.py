@@ -15,7 +15,7 @@ from envkit.plan import make_plan, revisions
 from envkit.support import shipped
 from envkit.support.files import sha256_json
 
-SANDBOX = {2: "618571466a5a255d", 3: "f92b1129abf88940"}
+SANDBOX = {2: "618571466a5a255d", 3: "aa2105471b4aa1ea"}
 ROOT = {2: "4309a85068c35c60"}
 
 LOCK = read_lock(Path(__file__).parents[1] / "fixtures/release-0.2/mamba.lock")

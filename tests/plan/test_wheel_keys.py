@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from envkit.model.lock_file import read_lock
+from envkit.model.recipe import Recipe
 from envkit.plan import compiles, make_plan, revisions
 from envkit.support import shipped
 
@@ -48,4 +49,10 @@ def test_ccache_forgets_its_objects_when_one_of_nvidias_libraries_moves():
         for it in LOCK.packages
     )
     before, after = mamba(), mamba(lock=LOCK.model_copy(update={"packages": moved}))
+    assert before.job["env"]["CCACHE_COMPILERCHECK"] != after.job["env"]["CCACHE_COMPILERCHECK"]
+
+
+def test_ccache_forgets_its_objects_when_a_recipes_variable_changes():
+    recipes = LOCK.recipes | {"mamba-ssm": Recipe.model_validate({"build": {"env": {"PTXAS_FLAGS": "-O0"}}})}
+    before, after = mamba(), mamba(lock=LOCK.model_copy(update={"recipes": recipes}))
     assert before.job["env"]["CCACHE_COMPILERCHECK"] != after.job["env"]["CCACHE_COMPILERCHECK"]

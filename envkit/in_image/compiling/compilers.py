@@ -7,6 +7,7 @@ output repeatable, waits for a job slot, and goes through ccache.
 import fcntl
 import os
 import re
+import shlex
 import signal
 import sys
 import time
@@ -21,6 +22,7 @@ _SOURCES = (".cu", ".c", *_CXX_SUFFIXES)
 _COMPILING = {"-c", "--compile", "-dc", "--device-c"}
 _PREPROCESSING = {"-E", "--preprocess", "-M", "-MM", "--generate-dependencies"}
 _KEEPING = ("-keep", "--keep", "-save-temps", "--save-temps")
+_VERSION_QUERIES = (["-V"], ["--version"])
 _MOST_NOTED = 1 << 16
 _ONE_TARGET_MODES = {"-ptx", "--ptx", "-cubin", "--cubin"}
 # ccache knows only the short spellings.
@@ -191,8 +193,16 @@ def _run(command: list[str]) -> int:
     return status if status >= 0 else 128 - status
 
 
+def _take_flags(variable: str) -> list[str]:
+    """nvcc would read these itself, unseen by ccache and by the rules here."""
+    return shlex.split(os.environ.pop(variable, ""))
+
+
 def main(program: str, baseline: str, least_standard: int, arguments: list[str]) -> int:
-    compiling, is_nvcc = bool(_COMPILING.intersection(arguments)), program.endswith("nvcc")
+    is_nvcc = program.endswith("nvcc")
+    if is_nvcc and arguments not in _VERSION_QUERIES:
+        arguments = [*_take_flags("NVCC_PREPEND_FLAGS"), *arguments, *_take_flags("NVCC_APPEND_FLAGS")]
+    compiling = bool(_COMPILING.intersection(arguments))
     has_input = "-" in arguments or any(not word.startswith("-") for word in arguments)
     if has_input or any("=native" in word for word in arguments):
         arguments = for_fixed_cpu(arguments, baseline, is_nvcc)
@@ -200,7 +210,7 @@ def main(program: str, baseline: str, least_standard: int, arguments: list[str])
     if least_standard and is_cxx and _includes_torch(arguments):
         arguments = with_standard(arguments, least_standard)
     if is_nvcc:
-        if arguments not in (["-V"], ["--version"]):
+        if arguments not in _VERSION_QUERIES:
             gpus = os.environ["ENVKIT_GPUS"].split()
             arguments = nvcc_arguments(arguments, gpus, os.environ["ENVKIT_HOST_COMPILER"])
         arguments += repeatable_names(arguments)
