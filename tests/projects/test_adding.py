@@ -50,7 +50,7 @@ def test_in_a_members_folder_it_is_the_members_list(index, tmp_path):
 def test_an_add_loses_neither_another_add_nor_an_edit_that_was_saved_meanwhile(path, monkeypatch):
     resolve_all, stack = dependencies.resolve_all, Stack.open(path)
     second = threading.Thread(target=stack.add, args=(["b"],))
-    meanwhile = [lambda: (second.start(), replace_in(path, "lint = []", 'lint = ["c"]'))]
+    meanwhile = [lambda: (replace_in(path, "lint = []", 'lint = ["c"]'), second.start())]
 
     def resolve_slowly(*arguments):
         while meanwhile:
