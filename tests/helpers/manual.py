@@ -7,16 +7,14 @@ from typing import NamedTuple
 from tests.helpers.stacks import write_files
 
 ROOT = Path(__file__).parents[2]
-_HEADING_OR_EXAMPLE = re.compile(
-    r"^#+ (?P<heading>[^\n]*)"
-    r"|^(?:<!-- needs (?P<needs>[^\n]*) -->\n+)?```(?P<language>\w*)\n(?P<text>.*?)^```",
+_EXAMPLE = re.compile(
+    r"^(?:<!-- needs (?P<needs>[^\n]*) -->\n+)?```(?P<language>\w*)\n(?P<text>.*?)^```",
     re.MULTILINE | re.DOTALL,
 )
 
 
 class Example(NamedTuple):
     page: str
-    heading: str
     language: str
     text: str
     needs: str
@@ -24,12 +22,8 @@ class Example(NamedTuple):
 
 
 def examples(page):
-    found, heading = [], ""
-    for it in _HEADING_OR_EXAMPLE.finditer((ROOT / page).read_text()):
-        heading = it["heading"] or heading
-        if it["text"]:
-            found.append(Example(page, heading, it["language"], it["text"], it["needs"] or ""))
-    return found
+    found = _EXAMPLE.finditer((ROOT / page).read_text())
+    return [Example(page, it["language"], it["text"], it["needs"] or "") for it in found if it["text"]]
 
 
 def follow(steps, folder, run, replacements=()):
